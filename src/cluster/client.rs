@@ -1,0 +1,82 @@
+//! The server's connection to the API server.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::ConfigExt;
+use kube::{Client, Config};
+use tower::{BoxError, ServiceBuilder};
+
+/// Connects with `KUBECONFIG` or the Pod's ServiceAccount.
+///
+/// kube's own client speaks HTTP/1.1, at one TLS connection per watch, and never notices a dead
+/// one. This one shares an HTTP/2 connection and pings it. It does not retry and has no read
+/// timeout: callers use [`within`].
+pub async fn connect() -> anyhow::Result<Client> {
+    let config = Config::infer().await.map_err(|error| anyhow!("cannot find the cluster: {error}"))?;
+
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(Duration::from_secs(5)));
+
+    let mut tls = HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
+    if let Some(name) = config.tls_server_name.clone() {
+        let name = name.try_into().context("the kubeconfig's tls-server-name is invalid")?;
+        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name));
+    }
+
+    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .pool_timer(TokioTimer::new())
+        .http2_keep_alive_interval(Duration::from_secs(10))
+        .http2_keep_alive_timeout(Duration::from_secs(10))
+        .build(tls.enable_all_versions().wrap_connector(tcp));
+
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_request(identify)
+        .map_err(BoxError::from)
+        .service(http);
+    Ok(Client::new(service, config.default_namespace))
+}
+
+/// Audit logs and managed fields name a writer by its user agent.
+fn identify<B>(mut request: http::Request<B>) -> http::Request<B> {
+    let agent = http::HeaderValue::from_static(concat!("holdfast/", env!("CARGO_PKG_VERSION")));
+    request.headers_mut().insert(http::header::USER_AGENT, agent);
+    request
+}
+
+/// Gives an API call a deadline. Running out of time is an error like any other.
+pub async fn within<T>(limit: Duration, call: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+    tokio::time::timeout(limit, call)
+        .await
+        .unwrap_or_else(|_| Err(kube::Error::Service(format!("no answer within {limit:.1?}").into())))
+}
+
+/// The HTTP status with which the API server refused a call, if it answered at all.
+pub fn status_code(error: &kube::Error) -> Option<u16> {
+    match error {
+        kube::Error::Api(status) => Some(status.code),
+        _ => None,
+    }
+}
+
+/// One line for people. kube's own text dumps the whole `Status`, and its decoding errors quote data.
+pub fn describe(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) if status.message.trim().is_empty() => format!("HTTP {}", status.code),
+        kube::Error::Api(status) => status.message.trim().to_owned(),
+        kube::Error::SerdeError(_) => "the API server's answer has an unexpected shape".to_owned(),
+        other => {
+            let causes = std::iter::successors(Some(other as &dyn std::error::Error), |error| error.source());
+            causes.last().map(ToString::to_string).unwrap_or_default()
+        }
+    }
+}

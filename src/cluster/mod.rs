@@ -1,0 +1,4 @@
+//! Talking to the API server.
+
+pub mod client;
+pub mod events;

@@ -1,0 +1,209 @@
+//! The configuration file. Every value is checked here, so that errors carry their line.
+
+mod duration;
+mod reconcilers;
+mod resource;
+mod selector;
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+use serde::{Deserialize, Deserializer, Serialize};
+
+pub use duration::Duration;
+pub use reconcilers::{AwsGc, AzureGroups, DeployItems, QuotaExpiry, Reconcilers};
+pub use resource::GroupResource;
+pub use selector::{Labels, Selector};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    #[serde(deserialize_with = "or_default")]
+    pub protection: Protection,
+    #[serde(deserialize_with = "or_default")]
+    pub reconcilers: Reconcilers,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Protection {
+    pub mode: Mode,
+    #[serde(rename = "confirmationTTL", deserialize_with = "duration::positive")]
+    pub confirmation_ttl: Duration,
+    pub gardener: bool,
+    #[serde(deserialize_with = "or_default")]
+    pub exempt: Exempt,
+    #[serde(deserialize_with = "or_default")]
+    pub rules: Vec<Rule>,
+    /// What Holdfast may read to follow cascades. Empty means everything.
+    #[serde(deserialize_with = "or_default")]
+    pub watched_resources: Vec<GroupResource>,
+}
+
+impl Default for Protection {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Enforce,
+            confirmation_ttl: Duration::from_mins(15),
+            gardener: true,
+            exempt: Exempt::default(),
+            rules: Vec::new(),
+            watched_resources: Vec::new(),
+        }
+    }
+}
+
+/// Ordered from lenient to strict.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    Warn,
+    #[default]
+    Enforce,
+}
+
+/// The kind of confirmation that a deletion needs, ordered from lenient to strict.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Gardener,
+    #[default]
+    Single,
+    Dual,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Exempt {
+    #[serde(deserialize_with = "or_default")]
+    pub users: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub groups: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Rule {
+    pub name: String,
+    pub resources: Vec<GroupResource>,
+    #[serde(default)]
+    pub namespace_selector: Selector,
+    #[serde(default)]
+    pub object_selector: Selector,
+    #[serde(default)]
+    pub confirmation: Level,
+    #[serde(default)]
+    pub mode: Mode,
+    #[serde(default = "cascades_by_default")]
+    pub cascade: bool,
+}
+
+/// A key whose contents are all commented out is null, and means the default.
+fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+fn cascades_by_default() -> bool {
+    true
+}
+
+impl Config {
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        std::fs::read_to_string(path)
+            .map_err(anyhow::Error::from)
+            .and_then(|text| Self::parse(&text))
+            .with_context(|| format!("cannot load the configuration {}", path.display()))
+    }
+
+    pub fn parse(text: &str) -> anyhow::Result<Self> {
+        let options = serde_saphyr::options! { with_snippet: false };
+        let mut documents: Vec<Self> = serde_saphyr::from_str_multiple_with_options(text, options)?;
+        if documents.len() > 1 {
+            bail!("it holds {} YAML documents; merge them into one", documents.len());
+        }
+        let config = documents.pop().unwrap_or_default();
+        config.protection.check_rules()?;
+        Ok(config)
+    }
+}
+
+impl Protection {
+    fn check_rules(&self) -> anyhow::Result<()> {
+        let mut names = HashSet::new();
+        for Rule { name, resources, .. } in &self.rules {
+            ensure!(
+                resource::is_dns_label(name),
+                "rule name {name:?} must be at most 63 lowercase letters, digits and inner hyphens"
+            );
+            ensure!(names.insert(name), "two rules are named {name:?}");
+            ensure!(!resources.is_empty(), "rule {name:?} names no resources");
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const EXAMPLE: &str = "\
+protection:
+  confirmationTTL: 1h30m
+  rules:
+    - name: volumes
+      resources: [persistentvolumeclaims, statefulsets.apps]
+      namespaceSelector: {matchLabels: {env: prod}}
+";
+
+    #[track_caller]
+    fn rejects(text: &str, expected: &[&str]) {
+        let message = format!("{:#}", Config::parse(text).unwrap_err());
+        assert_eq!(message.lines().count(), 1, "{message}");
+        for part in expected {
+            assert!(message.contains(part), "{message:?} lacks {part:?}");
+        }
+    }
+
+    #[test]
+    fn an_empty_file_gives_the_defaults() {
+        for text in ["", "# nothing\n", "---\n", "{}", "protection:\nreconcilers:\n"] {
+            assert_eq!(Config::parse(text).unwrap(), Config::default(), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_rule_enforces_a_single_confirmation_and_cascades_by_default() {
+        let protection = Config::parse(EXAMPLE).unwrap().protection;
+        let rule = &protection.rules[0];
+        assert_eq!(protection.confirmation_ttl, Duration::from_mins(90));
+        assert_eq!((rule.confirmation, rule.mode, rule.cascade), (Level::Single, Mode::Enforce, true));
+        assert!(rule.resources[1].is("apps", "statefulsets"));
+    }
+
+    #[test]
+    fn a_file_as_people_save_it_reads_like_a_clean_one() {
+        let clean = Config::parse(EXAMPLE).unwrap();
+        for text in
+            [EXAMPLE.replace('\n', "\r\n"), format!("\u{feff}{EXAMPLE}"), format!("---\n# first\n---\n{EXAMPLE}---\n")]
+        {
+            assert_eq!(Config::parse(&text).unwrap(), clean, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn mistakes_are_named_with_their_line() {
+        rejects("protection:\n  mod: warn\n", &["`mod`", "line 2"]);
+        rejects("protection:\n  confirmationTTL: 0s\n", &["longer than zero", "line 2"]);
+        rejects("protection:\n  confirmationTTL: 15\n", &["\"15\"", "such as 15m", "line 2"]);
+        rejects(&EXAMPLE.replace("statefulsets.apps", "statefulsets"), &["not a core resource", "line 5"]);
+        rejects(&EXAMPLE.replace("matchLabels", "matchLabel"), &["`matchLabel`", "line 6"]);
+        rejects(&EXAMPLE.replace("prod", "\"a,b\""), &["not a label value", "line 6"]);
+    }
+
+    #[test]
+    fn ambiguous_files_are_refused() {
+        rejects(&format!("{EXAMPLE}---\n{EXAMPLE}"), &["2 YAML documents"]);
+        rejects(&format!("{EXAMPLE}    - {{name: volumes, resources: [pods]}}\n"), &["two rules"]);
+    }
+}

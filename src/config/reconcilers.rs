@@ -1,0 +1,83 @@
+//! Settings of the background tasks. Each is off by default.
+
+use serde::Deserialize;
+
+use super::{Duration, or_default};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Reconcilers {
+    #[serde(deserialize_with = "or_default")]
+    pub quota_expiry: QuotaExpiry,
+    #[serde(rename = "awsGC", deserialize_with = "or_default")]
+    pub aws_gc: AwsGc,
+    #[serde(deserialize_with = "or_default")]
+    pub azure_groups: AzureGroups,
+    #[serde(deserialize_with = "or_default")]
+    pub deploy_items: DeployItems,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct QuotaExpiry {
+    pub enabled: bool,
+    pub dry_run: bool,
+    /// How long before its expiry a Shoot gets a warning Event.
+    pub warn_before: Duration,
+    /// The time left to a Shoot that a new quota finds already expired.
+    pub grace_period: Duration,
+}
+
+impl Default for QuotaExpiry {
+    fn default() -> Self {
+        Self {
+            enabled: false,
+            dry_run: false,
+            warn_before: Duration::from_mins(24 * 60),
+            grace_period: Duration::default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct AwsGc {
+    pub enabled: bool,
+    pub dry_run: bool,
+    /// Where CAPA keeps the Secrets of static identities.
+    pub identity_namespace: String,
+    pub delete_volumes: bool,
+    /// Also collect for clusters whose infrastructure CAPA does not manage.
+    pub externally_managed: bool,
+}
+
+impl Default for AwsGc {
+    fn default() -> Self {
+        Self {
+            enabled: false,
+            dry_run: false,
+            identity_namespace: "capa-system".to_owned(),
+            delete_volumes: false,
+            externally_managed: false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct AzureGroups {
+    pub enabled: bool,
+    pub dry_run: bool,
+    /// Delete the groups that a cluster's spec no longer names.
+    pub prune: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct DeployItems {
+    pub enabled: bool,
+    pub dry_run: bool,
+    /// Empty means every namespace.
+    #[serde(deserialize_with = "or_default")]
+    pub namespaces: Vec<String>,
+}

@@ -1,0 +1,76 @@
+//! A resource by its `plural.group` name.
+
+use std::fmt;
+
+use serde::Deserialize;
+
+/// The deletable resources of the core group. A bare `deployments` would silently protect nothing.
+const CORE: [&str; 15] = [
+    "configmaps",
+    "endpoints",
+    "events",
+    "limitranges",
+    "namespaces",
+    "nodes",
+    "persistentvolumeclaims",
+    "persistentvolumes",
+    "pods",
+    "podtemplates",
+    "replicationcontrollers",
+    "resourcequotas",
+    "secrets",
+    "serviceaccounts",
+    "services",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct GroupResource {
+    pub group: String,
+    pub plural: String,
+}
+
+impl GroupResource {
+    pub fn new(group: &str, plural: &str) -> Self {
+        Self { group: group.to_owned(), plural: plural.to_owned() }
+    }
+
+    /// Splits `plural.group`, which is also how a CRD is named.
+    pub fn from_name(name: &str) -> Self {
+        let (plural, group) = name.split_once('.').unwrap_or((name, ""));
+        Self::new(group, plural)
+    }
+
+    pub fn is(&self, group: &str, plural: &str) -> bool {
+        self.plural == plural && self.group == group
+    }
+}
+
+impl TryFrom<String> for GroupResource {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        if !name.split('.').all(is_dns_label) {
+            return Err(format!("{name:?} is not a lowercase plural.group name, such as statefulsets.apps"));
+        }
+        if !name.contains('.') && !CORE.contains(&name.as_str()) {
+            return Err(format!("{name:?} is not a core resource; write plural.group, such as statefulsets.apps"));
+        }
+        Ok(Self::from_name(&name))
+    }
+}
+
+impl fmt::Display for GroupResource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.group.as_str() {
+            "" => f.write_str(&self.plural),
+            group => write!(f, "{}.{group}", self.plural),
+        }
+    }
+}
+
+pub fn is_dns_label(text: &str) -> bool {
+    (1..=63).contains(&text.len())
+        && text.trim_matches('-') == text
+        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+}

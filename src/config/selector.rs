@@ -1,0 +1,98 @@
+//! A label selector that refuses unknown keys: a mistyped one would otherwise select everything.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use kube::core::{Expression, SelectorExt};
+use serde::Deserialize;
+
+use super::resource::is_dns_label;
+
+pub type Labels = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(try_from = "Written")]
+pub struct Selector(kube::core::Selector);
+
+impl Selector {
+    pub fn selects_all(&self) -> bool {
+        self.0.selects_all()
+    }
+
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.matches(labels)
+    }
+}
+
+/// The form that a `labelSelector` query takes.
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Written {
+    match_labels: Labels,
+    match_expressions: Vec<Requirement>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Requirement {
+    key: String,
+    operator: Operator,
+    #[serde(default)]
+    values: BTreeSet<String>,
+}
+
+#[derive(Debug, Deserialize)]
+enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+}
+
+impl TryFrom<Written> for Selector {
+    type Error = String;
+
+    fn try_from(written: Written) -> Result<Self, String> {
+        let equalities = written.match_labels.into_iter().map(|(key, value)| Requirement {
+            key,
+            operator: Operator::In,
+            values: [value].into(),
+        });
+        let expressions = equalities.chain(written.match_expressions).map(Requirement::check);
+        expressions.collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl Requirement {
+    fn check(self) -> Result<Expression, String> {
+        let Self { key, operator, values } = self;
+        let (prefix, name) = key.split_once('/').map_or((None, &*key), |(prefix, name)| (Some(prefix), name));
+        if name.is_empty() || !is_label_value(name) || prefix.is_some_and(|p| !p.split('.').all(is_dns_label)) {
+            return Err(format!("{key:?} is not a label key"));
+        }
+        if let Some(value) = values.iter().find(|value| !is_label_value(value)) {
+            return Err(format!("{value:?} is not a label value"));
+        }
+        match (operator, values.is_empty()) {
+            (Operator::In, false) => Ok(Expression::In(key, values)),
+            (Operator::NotIn, false) => Ok(Expression::NotIn(key, values)),
+            (Operator::Exists, true) => Ok(Expression::Exists(key)),
+            (Operator::DoesNotExist, true) => Ok(Expression::DoesNotExist(key)),
+            (operator, true) => Err(format!("operator {operator:?} on {key:?} needs values")),
+            (operator, false) => Err(format!("operator {operator:?} on {key:?} takes no values")),
+        }
+    }
+}
+
+fn is_label_value(text: &str) -> bool {
+    const INNER: [char; 3] = ['-', '_', '.'];
+    text.len() <= 63
+        && text.trim_matches(INNER) == text
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || INNER.contains(&c))
+}

@@ -1,0 +1,1 @@
+//! Listeners, certificates and health.

@@ -1,0 +1,12 @@
+//! Holdfast as its users meet it: installed by Helm on a real control plane.
+
+mod admission;
+#[cfg(feature = "aws")]
+mod aws;
+mod azure;
+mod chart;
+mod commands;
+mod execution;
+mod faults;
+mod quota;
+mod sandbox;
