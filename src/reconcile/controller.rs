@@ -1,0 +1,293 @@
+//! Watches objects and runs passes over them.
+//!
+//! This is the engine of kube's `Controller`, its `applier`, without the task that `Controller` spawns
+//! for each pass: dropping a controller must end every pass at once.
+
+use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt};
+use kube::Resource;
+use kube::api::ApiResource;
+use kube::runtime::controller::{Config, applier};
+use kube::runtime::reflector::store::Writer;
+use kube::runtime::reflector::{ObjectRef, Store};
+use kube::runtime::{WatchStreamExt, watcher};
+use parking_lot::Mutex;
+
+use super::metrics::Counted;
+use super::pass::Reported;
+use super::view::Body;
+use super::{Action, ApiError, Failure, Objects, Pass, Task, View};
+use crate::cluster::client::describe;
+
+/// How long to wait after so many failures in a row: half a second, doubling up to five minutes.
+pub fn backoff(failures: u32) -> Duration {
+    Duration::from_millis(250).saturating_mul(2_u32.saturating_pow(failures)).min(Duration::from_secs(300))
+}
+
+/// An object's namespace and name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    pub fn of<T>(object: &View<T>) -> Self {
+        Self::new(object.namespace(), object.name())
+    }
+}
+
+impl std::fmt::Display for Key {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// The watched objects of one kind. It is complete before the first pass, and may lag ever after.
+#[derive(Clone)]
+pub struct Cache<T: Body> {
+    store: Store<View<T>>,
+    resource: ApiResource,
+}
+
+impl<T: Body> Cache<T> {
+    pub fn get(&self, key: &Key) -> Option<Arc<View<T>>> {
+        self.store.get(&self.reference(key))
+    }
+
+    pub fn all(&self) -> Vec<Arc<View<T>>> {
+        self.store.state()
+    }
+
+    fn reference(&self, key: &Key) -> ObjectRef<View<T>> {
+        let mut reference = ObjectRef::new_with(&key.name, self.resource.clone());
+        reference.namespace = Some(key.namespace.clone()).filter(|namespace| !namespace.is_empty());
+        reference
+    }
+}
+
+enum Signal {
+    /// These objects need a pass.
+    Due(Vec<Key>),
+    /// The watch with this number has listed its objects, and anything may have changed.
+    Listed(usize),
+}
+
+/// Keeps a cache filled for as long as the stream is polled. `affected` sees an object before and after a change.
+fn follow<T: Body>(
+    task: &Task,
+    objects: &Objects<T>,
+    number: usize,
+    affected: impl Fn(Option<&View<T>>, Option<&View<T>>) -> Vec<Key> + Send + 'static,
+) -> (Cache<T>, BoxStream<'static, Signal>) {
+    let mut writer = Writer::new(objects.resource.clone());
+    let cache = Cache { store: writer.as_reader(), resource: objects.resource.clone() };
+    let config = watcher::Config::default().labels(&objects.watched_labels);
+    let events = watcher(objects.api::<View<T>>(&objects.watched_namespace), config).default_backoff();
+    let (task, known, mut last_error) = (task.clone(), cache.clone(), None);
+    let signals = events.filter_map(move |event| {
+        let signal = match event {
+            Ok(event) => {
+                let before = match &event {
+                    watcher::Event::Apply(object) => known.get(&Key::of(object)),
+                    _ => None,
+                };
+                writer.apply_watcher_event(&event);
+                match &event {
+                    watcher::Event::Apply(object) => Some(Signal::Due(affected(before.as_deref(), Some(object)))),
+                    watcher::Event::Delete(object) => Some(Signal::Due(affected(Some(object), None))),
+                    watcher::Event::InitDone => Some(Signal::Listed(number)),
+                    watcher::Event::Init | watcher::Event::InitApply(_) => None,
+                }
+                .inspect(|_| last_error = None)
+            }
+            Err(error) => {
+                if let Some(cause) = watch_failure(&error) {
+                    task.report(format!("cannot watch {}: {cause}", known.resource.plural), &mut last_error);
+                }
+                None
+            }
+        };
+        std::future::ready(signal)
+    });
+    (cache, signals.boxed())
+}
+
+fn watch_failure(error: &watcher::Error) -> Option<String> {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => Some(describe(error)),
+        // An outdated resourceVersion is routine: the watcher lists again.
+        WatchError(status) => (status.code != 410).then(|| status.message.clone()),
+        other => Some(other.to_string()),
+    }
+}
+
+/// What is remembered of an object between passes.
+#[derive(Default)]
+struct History {
+    failures: u32,
+    failing: Option<Counted>,
+    reported: Reported,
+}
+
+/// By UID, and only for objects that have any.
+type Histories = Arc<Mutex<HashMap<String, History>>>;
+
+pub struct Controller<T: Body> {
+    task: Task,
+    cache: Cache<T>,
+    watches: Vec<BoxStream<'static, Signal>>,
+    histories: Histories,
+    concurrency: u16,
+    deadline: Duration,
+}
+
+impl<T: Body> Controller<T> {
+    /// Every change of one of `objects` brings a pass over it.
+    pub fn new(task: &Task, objects: &Objects<T>) -> Self {
+        Self::filtered(task, objects, |_, _| true)
+    }
+
+    /// Only those changes bring a pass that `matter`, given the object before and after.
+    pub fn filtered(task: &Task, objects: &Objects<T>, matter: fn(&View<T>, &View<T>) -> bool) -> Self {
+        let histories = Histories::default();
+        let remembered = histories.clone();
+        let (cache, watch) = follow(task, objects, 0, move |before, after| match (before, after) {
+            (Some(before), Some(after)) if before.uid() == after.uid() && !matter(before, after) => Vec::new(),
+            (_, Some(after)) => vec![Key::of(after)],
+            (gone, None) => {
+                remembered.lock().remove(gone.map_or("", View::uid));
+                Vec::new()
+            }
+        });
+        let (concurrency, deadline) = (16, Duration::from_secs(120));
+        Self { task: task.clone(), cache, watches: vec![watch], histories, concurrency, deadline }
+    }
+
+    /// How many passes run at once, and how long each may take. By default 16, and two minutes.
+    pub fn limits(self, concurrency: u16, deadline: Duration) -> Self {
+        Self { concurrency, deadline, ..self }
+    }
+
+    pub fn cache(&self) -> Cache<T> {
+        self.cache.clone()
+    }
+
+    /// Also watches `related` objects. When one changes or goes, those that it `affects` get a pass.
+    pub fn watch<R: Body>(
+        &mut self,
+        related: &Objects<R>,
+        affects: impl Fn(&View<R>) -> Vec<Key> + Send + 'static,
+    ) -> Cache<R> {
+        let (cache, watch) = follow(&self.task, related, self.watches.len(), move |before, after| {
+            before.into_iter().chain(after).flat_map(&affects).collect()
+        });
+        self.watches.push(watch);
+        cache
+    }
+
+    /// Runs until dropped. A pass that fails, panics or overruns is reported and retried with backoff.
+    pub async fn run<F>(mut self, reconcile: impl Fn(Arc<View<T>>, Pass) -> F + Send + Sync) -> anyhow::Result<()>
+    where
+        F: Future<Output = anyhow::Result<Action>> + Send,
+    {
+        let queue = self.queue();
+        let Self { task, cache, histories, concurrency, deadline, .. } = self;
+        let passes = Passes { task, cache: cache.clone(), histories, deadline };
+        let (passes, reconcile) = (&passes, &reconcile);
+        let finished: BoxStream<'_, ()> = applier(
+            move |object, _| passes.run(object, reconcile).map(Ok::<_, Infallible>).boxed(),
+            |_, never, _| match *never {},
+            Arc::new(()),
+            cache.store,
+            queue,
+            Config::default().concurrency(concurrency),
+        )
+        .map(drop)
+        .boxed();
+        finished.count().await;
+        Ok(())
+    }
+
+    /// The objects that need a pass. It yields none until every cache is complete.
+    fn queue(&mut self) -> BoxStream<'static, Result<ObjectRef<View<T>>, Infallible>> {
+        let mut unlisted: HashSet<usize> = (0..self.watches.len()).collect();
+        let (cache, histories) = (self.cache.clone(), self.histories.clone());
+        let due = stream::select_all(std::mem::take(&mut self.watches)).flat_map(move |signal| {
+            let keys = match signal {
+                Signal::Due(keys) => keys,
+                Signal::Listed(number) => {
+                    unlisted.remove(&number);
+                    let all = cache.all();
+                    let present: HashSet<&str> = all.iter().map(|object| object.uid()).collect();
+                    histories.lock().retain(|uid, _| present.contains(uid.as_str()));
+                    all.iter().map(|object| Key::of(object)).collect()
+                }
+            };
+            let cache = cache.clone();
+            stream::iter(if unlisted.is_empty() { keys } else { Vec::new() }).map(move |key| Ok(cache.reference(&key)))
+        });
+        due.boxed()
+    }
+}
+
+struct Passes<T: Body> {
+    task: Task,
+    cache: Cache<T>,
+    histories: Histories,
+    deadline: Duration,
+}
+
+impl<T: Body> Passes<T> {
+    async fn run<F>(&self, object: Arc<View<T>>, reconcile: &(impl Fn(Arc<View<T>>, Pass) -> F + Sync)) -> Action
+    where
+        F: Future<Output = anyhow::Result<Action>> + Send,
+    {
+        let Self { task, cache, histories, deadline } = self;
+        let History { failures, failing, reported } = histories.lock().remove(object.uid()).unwrap_or_default();
+        let pass = Pass::new(task.events.clone(), object.object_ref(&cache.resource), reported);
+        let attempt = AssertUnwindSafe(async { reconcile(object.clone(), pass.clone()).await }).catch_unwind();
+        let result = match tokio::time::timeout(*deadline, attempt).await {
+            Ok(Ok(result)) => result,
+            Ok(Err(_)) => Err(anyhow!("the reconciler panicked, which is a bug in Holdfast")),
+            Err(_) => Err(anyhow!("the pass did not finish within {deadline:?}")),
+        };
+
+        let retry = |failures: u32| (failures, Action::requeue(backoff(failures)));
+        let (outcome, failing, (failures, action)) = match result {
+            Ok(action) => ("success", None, (0, action)),
+            // Losing a race with another writer is routine, and nothing to tell the object's owner.
+            Err(error) if is_conflict(&error) => ("conflict", failing, retry(failures.saturating_add(1))),
+            Err(error) => {
+                let reason = error.downcast_ref::<Failure>().map_or("ReconcileFailed", |failure| failure.reason);
+                pass.warn(reason, format!("{error:#}"));
+                let count = || Counted::new(task.instruments.failing.get_or_create_owned(&task.label()));
+                ("error", Some(failing.unwrap_or_else(count)), retry(failures.saturating_add(1)))
+            }
+        };
+        task.instruments.reconciles.get_or_create(&[("reconciler", task.name), ("outcome", outcome)]).inc();
+
+        let reported = pass.finish(failures == 0);
+        let exists = || cache.get(&Key::of(&object)).is_some_and(|current| current.uid() == object.uid());
+        if (failures > 0 || !reported.is_empty()) && exists() {
+            histories.lock().insert(object.uid().to_owned(), History { failures, failing, reported });
+        }
+        action
+    }
+}
+
+fn is_conflict(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| cause.downcast_ref::<ApiError>().is_some_and(ApiError::is_conflict))
+}
