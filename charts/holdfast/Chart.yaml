@@ -1,0 +1,9 @@
+apiVersion: v2
+name: holdfast
+description: Governs deletion in Kubernetes. Refuses what nobody confirmed, carries out what is due.
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+# Match conditions are stable from 1.30.
+kubeVersion: ">=1.30.0-0"
+keywords: [admission, deletion, protection, gardener, cluster-api]

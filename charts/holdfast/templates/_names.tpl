@@ -1,0 +1,32 @@
+{{- define "holdfast.fullname" -}}
+{{- $name := contains "holdfast" .Release.Name | ternary .Release.Name (printf "%s-holdfast" .Release.Name) -}}
+{{- .Values.fullnameOverride | default $name | trunc 63 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "holdfast.serviceAccountName" -}}
+{{- include "holdfast.fullname" . -}}
+{{- end }}
+
+{{- define "holdfast.tlsSecretName" -}}
+{{- .Values.tls.secretName | default (printf "%s-tls" (include "holdfast.fullname" .)) -}}
+{{- end }}
+
+{{- define "holdfast.selectorLabels" -}}
+app.kubernetes.io/name: holdfast
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "holdfast.labels" -}}
+{{ include "holdfast.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service | quote }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | quote }}
+{{- end }}
+
+{{/* The name, namespace and labels that most objects of the release share. */}}
+{{- define "holdfast.metadata" -}}
+name: {{ include "holdfast.fullname" . | quote }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "holdfast.labels" . | nindent 2 }}
+{{- end }}

@@ -1,0 +1,35 @@
+{{/* A ClusterRole bound to Holdfast. Takes root, name, and rules as YAML. */}}
+{{- define "holdfast.clusterRbac" -}}
+{{- include "holdfast.boundRole" (set (omit . "namespace") "kind" "ClusterRole") -}}
+{{- end }}
+
+{{/* A Role bound to Holdfast. Takes root, name, namespace, and rules as YAML. */}}
+{{- define "holdfast.namespacedRbac" -}}
+{{- include "holdfast.boundRole" (set (omit . "kind") "kind" "Role") -}}
+{{- end }}
+
+{{- define "holdfast.boundRole" -}}
+{{- $name := printf "%s-%s" (include "holdfast.fullname" .root) .name -}}
+{{- $metadata := dict "name" $name "labels" (include "holdfast.labels" .root | fromYaml) -}}
+{{- with .namespace }}{{ $_ := set $metadata "namespace" . }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+rules:
+  {{- .rules | fromYamlArray | toYaml | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}Binding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ .kind }}
+  name: {{ $name | quote }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "holdfast.serviceAccountName" .root | quote }}
+    namespace: {{ .root.Release.Namespace | quote }}
+{{ end }}

@@ -1,0 +1,140 @@
+# `protection` and `reconcilers` are Holdfast's configuration file: see docs/configuration.md.
+protection:
+  # `warn` allows everything, and reports each denial as a warning, an Event and a metric.
+  mode: enforce
+  # How long a confirmation lasts.
+  confirmationTTL: 15m
+  # Gardener's two deletion webhooks, verdict for verdict.
+  gardener: true
+  # Break-glass. These callers are never reviewed, so they also pass while Holdfast is down.
+  exempt:
+    users: []
+    groups: []
+  # Protection without labels.
+  rules: []
+  # - name: production-volumes
+  #   resources: [persistentvolumeclaims, statefulsets.apps]
+  #   namespaceSelector: {matchLabels: {env: prod}}
+  #   objectSelector: {}
+  #   confirmation: single  # single, dual or gardener
+  #   mode: enforce
+  #   cascade: true
+  # What Holdfast may read to follow cascades, as plural.group. Empty means everything, Secrets included.
+  watchedResources: []
+
+# Each reconciler gets its rights only when enabled. With dryRun it writes nothing but Events.
+reconcilers:
+  quotaExpiry:
+    enabled: false
+    dryRun: false
+    # How long before its expiry a Shoot gets a warning Event.
+    warnBefore: 24h
+    # The time left to a Shoot that a new quota finds already expired.
+    gracePeriod: 0s
+  awsGC:
+    enabled: false
+    dryRun: false
+    # Where CAPA keeps the Secrets of static identities.
+    identityNamespace: capa-system
+    deleteVolumes: false
+    # Also collect for clusters whose infrastructure CAPA does not manage.
+    externallyManaged: false
+  azureGroups:
+    enabled: false
+    dryRun: false
+    # Delete the groups that a cluster's spec no longer names.
+    prune: false
+  deployItems:
+    enabled: false
+    dryRun: false
+    # Empty means every namespace.
+    namespaces: []
+
+image:
+  # Build the image with `make image`, push it, and name it here.
+  repository: holdfast
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # Takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicaCount: 2
+
+# Names every object of the release. Defaults to the release's name, with `-holdfast` unless it says so already.
+fullnameOverride: ""
+
+webhook:
+  # How long the API server waits for a verdict from the entries that fail closed.
+  timeoutSeconds: 10
+
+service:
+  port: 443
+
+tls:
+  # self-managed: Holdfast keeps a CA and a certificate in a Secret, renews them, and fills in the caBundle.
+  # cert-manager: the chart asks cert-manager for the certificate, and its CA injector for the caBundle.
+  # secret:       you bring a kubernetes.io/tls Secret and its caBundle.
+  mode: self-managed
+  # Defaults to `<fullname>-tls`.
+  secretName: ""
+  # The CA as PEM, for mode `secret`.
+  caBundle: ""
+  # The issuer, for mode `cert-manager`, as {name, kind, group}. Without one, the chart makes a CA of its own.
+  issuerRef: {}
+  # A CA as PEM. If set, only callers with a client certificate from it may send reviews.
+  clientCA: ""
+
+log:
+  level: info
+  # json or text.
+  format: json
+
+serviceAccount:
+  # For example eks.amazonaws.com/role-arn.
+  annotations: {}
+
+# See docs/performance.md for what a replica needs.
+resources:
+  requests:
+    cpu: 50m
+    memory: 128Mi
+  limits:
+    memory: 384Mi
+
+# Lets one replica go at a time. Left out with a single replica, which it would not protect.
+podDisruptionBudget:
+  enabled: true
+
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# Empty means a best-effort spread over nodes and zones.
+topologySpreadConstraints: []
+# Merged into the restricted defaults. On OpenShift, which assigns the user, set runAsUser and runAsGroup to null.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+extraArgs: []
+extraEnv: []
+
+# Restricts who may connect. Empty lists of peers admit anyone, on that port alone.
+networkPolicy:
+  enabled: false
+  # The API server's addresses, as NetworkPolicy peers.
+  webhookFrom: []
+  # Prometheus, as NetworkPolicy peers.
+  metricsFrom: []
+
+# Needs the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
