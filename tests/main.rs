@@ -9,4 +9,4 @@ mod commands;
 mod execution;
 mod faults;
 mod quota;
-mod sandbox;
+pub mod sandbox;
