@@ -1,0 +1,233 @@
+//! Self-managed certificates: keeps the shared Secret and the caBundle as `plan` wants them.
+//!
+//! Every replica runs this, leader or not. Each write carries the resourceVersion that it was
+//! planned from, so of two replicas that race, one wins and the other reads again.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use futures::{Stream, StreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::admissionregistration::v1::{ValidatingWebhook, ValidatingWebhookConfiguration};
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client};
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use super::plan::{Adoption, Change, Serving, Situation, Terms};
+use super::stored::Stored;
+use super::x509::Certificate;
+use super::{Tls, issue};
+use crate::cluster::client::{describe, status_code, within};
+use crate::protection::Installation;
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// The longest time between two looks, in case a watch is broken.
+const RESYNC: Duration = Duration::from_secs(60);
+/// The shortest, which also paces a fight with another writer.
+const PAUSE: Duration = Duration::from_millis(100);
+const WHILE_SETTLING: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(10);
+
+pub struct Managed {
+    secrets: Api<Secret>,
+    configurations: Api<ValidatingWebhookConfiguration>,
+    installation: Installation,
+    terms: Terms,
+    tls: Tls,
+    serving: Option<Serving>,
+    /// The certificate that waits for the caBundle to settle, and since when.
+    settling: Option<(Certificate, Timestamp)>,
+    configuration_is_missing: bool,
+}
+
+impl Managed {
+    /// The Service has the name of the webhook configuration.
+    pub fn new(client: Client, installation: Installation, lifetime: SignedDuration, tls: Tls) -> anyhow::Result<Self> {
+        let host = format!("{}.{}.svc", installation.webhook_configuration, installation.namespace);
+        let host =
+            host.clone().try_into().ok().with_context(|| format!("{host:?} is not the DNS name of a Service"))?;
+        Ok(Self {
+            secrets: Api::namespaced(client.clone(), &installation.namespace),
+            configurations: Api::all(client),
+            installation,
+            terms: Terms { host, lifetime },
+            tls,
+            serving: None,
+            settling: None,
+            configuration_is_missing: false,
+        })
+    }
+
+    /// Runs until dropped. Whatever fails, the certificate in use stays in use.
+    pub async fn run(mut self) {
+        let secret = changes(self.secrets.clone(), self.installation.tls_secret.clone());
+        let configuration = changes(self.configurations.clone(), self.installation.webhook_configuration.clone());
+        let mut changes = pin!(stream::select(secret, configuration).ready_chunks(64));
+        let mut retry = PAUSE;
+        loop {
+            let wait = match self.step().await {
+                Ok(wait) => {
+                    retry = PAUSE;
+                    wait
+                }
+                Err(error) => {
+                    self.tls.errors.inc();
+                    tracing::warn!(error = format!("{error:#}"), "cannot maintain the certificates");
+                    retry = (retry * 2).min(LONGEST_RETRY);
+                    retry
+                }
+            };
+            sleep(PAUSE).await;
+            let _ = timeout(wait, changes.next()).await;
+        }
+    }
+
+    /// Makes at most one write, and says how soon to look again.
+    async fn step(&mut self) -> anyhow::Result<Duration> {
+        // In this order, the Secret is never older than the caBundle that it is compared with.
+        let configuration = self.read_configuration().await?;
+        let secret = within(CALL_TIMEOUT, self.secrets.get_opt(&self.installation.tls_secret)).await;
+        let secret = secret.map_err(|error| failure("read the Secret", &error))?;
+
+        let entries = configuration.as_ref().and_then(|it| it.webhooks.as_deref()).unwrap_or_default();
+        let mut bundles: Vec<_> = entries.iter().map(|entry| Certificate::salvage(ca_bundle(entry))).collect();
+        bundles.dedup();
+        let stored = secret.as_ref().and_then(|secret| secret.data.as_ref()).map(Stored::read).unwrap_or_default();
+        let now = Timestamp::now();
+        self.adopt(&stored, &bundles, now)?;
+
+        let situation = self.situation(&stored, &bundles, now);
+        let bundle = Certificate::to_pem(&stored.trust);
+        let change = situation.change();
+        let stored_outcome = match &change {
+            Some(change) => self.write_secret(secret, change, now).await,
+            None => Ok(()),
+        };
+        // A Secret that cannot be renewed must not keep a good CA out of an empty caBundle.
+        let publishable = change.is_none() || (stored_outcome.is_err() && self.serves_under(&stored.trust));
+        let outdated = entries.iter().any(|entry| ca_bundle(entry) != bundle);
+        if let Some(configuration) = configuration.as_ref().filter(|_| publishable && outdated) {
+            self.publish(configuration, bundle).await?;
+        }
+        stored_outcome?;
+
+        Ok(match situation.renewal() {
+            _ if change.is_some() || outdated => Duration::ZERO,
+            _ if self.settling.is_some() => WHILE_SETTLING,
+            due => due.map_or(RESYNC, |due| now.duration_until(due).unsigned_abs().min(RESYNC)),
+        })
+    }
+
+    fn situation<'a>(&'a self, stored: &'a Stored, bundles: &'a [Vec<Certificate>], now: Timestamp) -> Situation<'a> {
+        Situation { terms: &self.terms, stored, bundles, serving: self.serving.as_ref(), now }
+    }
+
+    fn serves_under(&self, trust: &[Certificate]) -> bool {
+        self.serving.as_ref().is_some_and(|serving| trust.contains(&serving.authority))
+    }
+
+    fn adopt(&mut self, stored: &Stored, bundles: &[Vec<Certificate>], now: Timestamp) -> anyhow::Result<()> {
+        let candidate = stored.pair.as_ref().map(|pair| &pair.certificate);
+        let since = self.settling.take().filter(|(settling, _)| Some(settling) == candidate).map(|(_, since)| since);
+        match self.situation(stored, bundles, now).adoption(since) {
+            Adoption::Stay => {}
+            Adoption::Settle => self.settling = candidate.map(|it| (it.clone(), since.unwrap_or(now))),
+            Adoption::Adopt(serving) => {
+                tracing::info!(expires = %serving.pair.certificate.not_after, "serving the Secret's certificate");
+                self.tls.record_expiry("ca", serving.authority.not_after);
+                self.tls.present(serving.pair.clone())?;
+                self.serving = Some(serving);
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_configuration(&mut self) -> anyhow::Result<Option<ValidatingWebhookConfiguration>> {
+        let name = &self.installation.webhook_configuration;
+        let configuration = within(CALL_TIMEOUT, self.configurations.get_opt(name)).await;
+        let configuration = configuration.map_err(|error| failure("read the webhook configuration", &error))?;
+        if configuration.is_none() && !self.configuration_is_missing {
+            tracing::warn!(name, "the ValidatingWebhookConfiguration is missing, so nothing is protected");
+        }
+        self.configuration_is_missing = configuration.is_none();
+        Ok(configuration)
+    }
+
+    async fn write_secret(&self, existing: Option<Secret>, change: &Change, now: Timestamp) -> anyhow::Result<()> {
+        let name = &self.installation.tls_secret;
+        let exists = existing.is_some();
+        let mut secret = existing.unwrap_or_else(|| Secret {
+            metadata: ObjectMeta {
+                name: Some(name.clone()),
+                labels: Some([("app.kubernetes.io/name".to_owned(), "holdfast".to_owned())].into()),
+                ..ObjectMeta::default()
+            },
+            type_: Some("kubernetes.io/tls".to_owned()),
+            ..Secret::default()
+        });
+        issue::apply(change, secret.data.get_or_insert_default(), &self.terms, now)?;
+
+        let params = PostParams::default();
+        let outcome = match exists {
+            true => within(CALL_TIMEOUT, self.secrets.replace(name, &params, &secret)).await,
+            false => within(CALL_TIMEOUT, self.secrets.create(&params, &secret)).await,
+        };
+        if won("write the Secret", outcome)? {
+            match change {
+                Change::NewAuthority { .. } => tracing::info!(secret = name, "made a new CA and serving certificate"),
+                Change::NewCertificate(_) => tracing::info!(secret = name, "made a new serving certificate"),
+                Change::Trust(trust) => tracing::info!(secret = name, count = trust.len(), "changed the trusted CAs"),
+            }
+        }
+        Ok(())
+    }
+
+    /// A strategic merge patch: with server-side apply, Helm could never remove an entry again.
+    async fn publish(&self, configuration: &ValidatingWebhookConfiguration, bundle: Vec<u8>) -> anyhow::Result<()> {
+        let name = &self.installation.webhook_configuration;
+        let bundle = ByteString(bundle);
+        let entries = configuration.webhooks.iter().flatten();
+        let entries: Vec<_> =
+            entries.map(|it| json!({"name": it.name, "clientConfig": {"caBundle": bundle}})).collect();
+        let patch = Patch::Strategic(json!({
+            "metadata": {"resourceVersion": configuration.metadata.resource_version},
+            "webhooks": entries,
+        }));
+        let outcome = within(CALL_TIMEOUT, self.configurations.patch(name, &PatchParams::default(), &patch)).await;
+        if won("write the caBundle", outcome)? {
+            tracing::info!(name, "wrote the caBundle");
+        }
+        Ok(())
+    }
+}
+
+fn ca_bundle(entry: &ValidatingWebhook) -> &[u8] {
+    entry.client_config.ca_bundle.as_ref().map_or(&[], |bundle| &bundle.0)
+}
+
+/// Ticks when the object may have changed. Errors are left to the reads, which meet them too.
+fn changes<K>(api: Api<K>, name: String) -> impl Stream<Item = ()>
+where
+    K: kube::Resource + Clone + std::fmt::Debug + serde::de::DeserializeOwned + Send + 'static,
+{
+    let only = watcher::Config::default().fields(&format!("metadata.name={name}"));
+    watcher(api, only).default_backoff().filter_map(|event| std::future::ready(event.ok().map(drop)))
+}
+
+/// Whether a write went through. Losing a race is no error.
+fn won<T>(action: &str, outcome: kube::Result<T>) -> anyhow::Result<bool> {
+    match outcome {
+        Ok(_) => Ok(true),
+        Err(error) if status_code(&error) == Some(409) => Ok(false),
+        Err(error) => Err(failure(action, &error)),
+    }
+}
+
+fn failure(action: &str, error: &kube::Error) -> anyhow::Error {
+    anyhow!("cannot {action}: {}", describe(error))
+}

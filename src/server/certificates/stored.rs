@@ -1,0 +1,56 @@
+//! The Secret that the replicas share.
+//!
+//! This is a stored format, described in `docs/certificates.md`: every later version must read it.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::ByteString;
+
+use super::x509::{Certificate, Pair};
+
+/// Every CA that the API server should trust. The first one signs.
+pub const TRUST: &str = "ca.crt";
+/// The key of the first CA.
+pub const AUTHORITY_KEY: &str = "ca.key";
+pub const CERTIFICATE: &str = "tls.crt";
+pub const KEY: &str = "tls.key";
+
+pub type Data = BTreeMap<String, ByteString>;
+
+/// What can be read of the Secret. A damaged part is as good as a missing one.
+#[derive(Clone, Debug, Default)]
+pub struct Stored {
+    pub trust: Vec<Certificate>,
+    pub authority: Option<Authority>,
+    pub pair: Option<Pair>,
+}
+
+/// A CA that can sign.
+#[derive(Clone, Debug)]
+pub struct Authority {
+    pub certificate: Certificate,
+    pub key: std::sync::Arc<rcgen::KeyPair>,
+}
+
+impl Stored {
+    pub fn read(data: &Data) -> Self {
+        let field = |name| data.get(name).map_or(&[][..], |value| &value.0);
+        let trust = Certificate::salvage(field(TRUST));
+        Self {
+            authority: trust.first().and_then(|certificate| Authority::read(certificate, field(AUTHORITY_KEY))),
+            pair: Pair::parse(field(CERTIFICATE), field(KEY)).ok(),
+            trust,
+        }
+    }
+}
+
+impl Authority {
+    fn read(certificate: &Certificate, key: &[u8]) -> Option<Self> {
+        let key = rcgen::KeyPair::from_pem(str::from_utf8(key).ok()?).ok()?;
+        let (_, parsed) = x509_parser::parse_x509_certificate(&certificate.der).ok()?;
+        let can_sign = parsed.is_ca()
+            && parsed.public_key().subject_public_key.data == key.public_key_raw()
+            && parsed.verify_signature(None).is_ok();
+        can_sign.then(|| Self { certificate: certificate.clone(), key: key.into() })
+    }
+}

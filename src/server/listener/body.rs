@@ -1,0 +1,143 @@
+//! Collecting request bodies in bounded memory.
+//!
+//! An ordinary body is bounded by its seat and never waits. A larger one claims its whole length
+//! from a shared budget before it is read, so two half-read bodies cannot wait for each other.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use http_body_util::BodyExt;
+use hyper::body::Body;
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::Limits;
+
+/// Nearly every review is smaller than this.
+const ORDINARY: usize = 64 << 10;
+/// From this size on, a buffer must go back to the system when it is freed.
+const HUGE: usize = 4 << 20;
+/// glibc keeps smaller blocks for reuse, in every thread's arena. Pages never written cost nothing.
+const ALWAYS_UNMAPPED: usize = 32 << 20;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the request body is larger than the limit of {} MiB", .0 >> 20)]
+    TooLarge(usize),
+    #[error("the request body did not arrive within {0:?}")]
+    TooSlow(Duration),
+    #[error("too many large requests are under way; try again")]
+    Busy,
+    #[error("the request body is cut short or badly framed")]
+    Broken,
+}
+
+impl Refusal {
+    pub fn status(&self) -> StatusCode {
+        match self {
+            Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::TooSlow(_) => StatusCode::REQUEST_TIMEOUT,
+            Self::Busy => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Broken => StatusCode::BAD_REQUEST,
+        }
+    }
+
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::TooLarge(_) => "too_large",
+            Self::TooSlow(_) => "too_slow",
+            Self::Busy => "busy",
+            Self::Broken => "broken",
+        }
+    }
+
+    pub fn peer_is_still_sending(&self) -> bool {
+        matches!(self, Self::TooLarge(_) | Self::Busy)
+    }
+}
+
+/// Not a semaphore, whose queue would make a CRD wait behind every larger body that came before it.
+pub struct Budget {
+    free: watch::Sender<usize>,
+    used: Gauge,
+}
+
+/// Part of the budget, returned on drop.
+pub struct Claim<'a> {
+    budget: &'a Budget,
+    bytes: usize,
+}
+
+impl Budget {
+    pub fn new(bytes: usize, used: Gauge) -> Self {
+        Self { free: watch::Sender::new(bytes), used }
+    }
+
+    async fn claim(&self, bytes: usize) -> Claim<'_> {
+        let mut returned = self.free.subscribe();
+        loop {
+            let mut taken = false;
+            // Taking helps no waiter, so it is not announced.
+            self.free.send_if_modified(|free| {
+                taken = *free >= bytes;
+                *free -= if taken { bytes } else { 0 };
+                false
+            });
+            if taken {
+                self.used.inc_by(bytes as i64);
+                return Claim { budget: self, bytes };
+            }
+            // The sender is `self`, so the channel cannot close.
+            let _ = returned.changed().await;
+        }
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.budget.used.dec_by(self.bytes as i64);
+        self.budget.free.send_modify(|free| *free += self.bytes);
+    }
+}
+
+/// The whole body in one buffer. Keep the claim for as long as the bytes.
+pub async fn collect<'a>(
+    body: &mut (impl Body<Data = Bytes> + Unpin),
+    limits: &Limits,
+    budget: &'a Budget,
+) -> Result<(Bytes, Option<Claim<'a>>), Refusal> {
+    let declared = body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
+    if declared.is_some_and(|length| length > limits.body) {
+        return Err(Refusal::TooLarge(limits.body));
+    }
+    let longest = declared.unwrap_or(limits.body);
+
+    let mut deadline = Instant::now() + limits.step;
+    let mut buffer = Vec::new();
+    let mut claim = None;
+    while let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(|_| Refusal::TooSlow(limits.step))? {
+        let Ok(chunk) = frame.map_err(|_| Refusal::Broken)?.into_data() else { continue };
+        let length = buffer.len() + chunk.len();
+        if length > longest {
+            return Err(Refusal::TooLarge(limits.body));
+        }
+        if buffer.is_empty() && declared == Some(length) && length <= ORDINARY {
+            return Ok((chunk, None));
+        }
+        // Claiming only now means that a peer which stalls early holds none of the budget.
+        if length > ORDINARY && claim.is_none() {
+            claim = Some(timeout(limits.step, budget.claim(longest)).await.map_err(|_| Refusal::Busy)?);
+            deadline = Instant::now() + limits.step;
+        }
+        let capacity = match claim {
+            None => longest.min(ORDINARY),
+            Some(_) if longest < HUGE => longest,
+            Some(_) => longest.max(ALWAYS_UNMAPPED),
+        };
+        buffer.reserve_exact(capacity - buffer.len());
+        buffer.extend_from_slice(&chunk);
+    }
+    Ok((buffer.into(), claim))
+}
