@@ -1,0 +1,258 @@
+//! Watches the clusters, takes each one's plan, and tells its owner.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use futures::FutureExt;
+use futures::future::try_join_all;
+use jiff::Timestamp;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use serde_json::json;
+
+use super::aso::{self, Operated, Resource};
+use super::cluster::{self, BLOCK_MOVE, Cluster, FINALIZER, Infrastructure, Manager, same_name};
+use super::fate::Situation;
+use super::plan::plan;
+use super::report::{forecasts, hazards};
+use super::step::{Plan, Readiness, Step, Write};
+use super::survey::{Core, Depth, Sources, Watched};
+use crate::config::AzureGroups;
+use crate::reconcile::{Action, ApiError, Cache, Controller, Key, Kind, Objects, Pass, Task, View};
+
+const OWNER: Kind = Kind { group: "cluster.x-k8s.io", kind: "Cluster", versions: &[] };
+const GROUP: Kind = Kind { group: aso::GROUP.group, kind: aso::GROUP.name, versions: &["v1api20200601"] };
+
+/// Machines, Secrets and most of the operator's kinds are not watched.
+const MACHINE_POLL: Duration = Duration::from_secs(5);
+const DELETION_POLL: Duration = Duration::from_secs(30);
+const RESYNC: Duration = Duration::from_secs(120);
+
+type Gauges<const N: usize> = Family<[(&'static str, &'static str); N], Gauge>;
+
+pub async fn run(task: Task, settings: AzureGroups) -> anyhow::Result<()> {
+    let mut clusters = Vec::new();
+    for kind in [cluster::Kind::AzureCluster, cluster::Kind::AzureManagedControlPlane] {
+        let kind = Kind { group: cluster::API_GROUP, kind: kind.name(), versions: &["v1beta1"] };
+        clusters.extend(task.optional(kind).await?);
+    }
+    if clusters.is_empty() {
+        return task.wait_for_apis().await;
+    }
+    let owners = task.require(OWNER).await?;
+    let mut resources = vec![task.require(GROUP).await?];
+    for kind in aso::DELETION_ORDER.iter().filter(|kind| **kind != aso::GROUP) {
+        resources.extend(task.optional(Kind { group: kind.group, kind: kind.name, versions: &[] }).await?);
+    }
+    let controllers: Vec<_> = clusters
+        .iter()
+        .map(|own| control(&task, settings.prune, own, &clusters, &owners, &resources).boxed())
+        .collect();
+    try_join_all(controllers).await.map(drop)
+}
+
+/// The clusters of one kind. Those of the other kind may share their groups.
+async fn control(
+    task: &Task,
+    prune: bool,
+    own: &Objects<Infrastructure>,
+    clusters: &[Objects<Infrastructure>],
+    owners: &Objects<Core>,
+    resources: &[Objects<Operated>],
+) -> anyhow::Result<()> {
+    let mut controller = Controller::new(task, own);
+    let clusters = clusters.iter().map(|objects| {
+        let cache = controller.watch(objects, those(controller.cache(), Cluster::overlaps));
+        Watched { objects: objects.clone(), cache }
+    });
+    let clusters = clusters.collect();
+    let resources = resources.iter().map(|objects| {
+        let cache = controller.watch(objects, those(controller.cache(), bears_on));
+        Watched { objects: objects.clone(), cache }
+    });
+    let resources = resources.collect();
+    let owned = those(controller.cache(), |cluster, owner: &View<Core>| {
+        cluster.namespace() == owner.namespace() && cluster.cluster_name() == Some(owner.name())
+    });
+    let owners = Watched { objects: owners.clone(), cache: controller.watch(owners, owned) };
+
+    let reconciler = &Reconciler {
+        own: own.clone(),
+        prune,
+        sources: Sources { task: task.clone(), clusters, owners, resources },
+        clusters: task.metric("azure_clusters", "Azure clusters, by whether all their groups are managed"),
+        groups: task.metric("azure_groups", "Azure resource groups, by what deleting their cluster does to them"),
+        hazards: task.metric("azure_hazards", "Standing warnings about Azure resource groups"),
+    };
+    controller.run(|cluster, pass| async move { reconciler.reconcile(cluster, &pass).await }.boxed()).await
+}
+
+/// Finds the clusters that a changed object `concerns`.
+fn those<R>(clusters: Cache<Infrastructure>, concerns: fn(&Cluster, &R) -> bool) -> impl Fn(&R) -> Vec<Key> {
+    move |changed| clusters.all().iter().filter(|c| concerns(c, changed)).map(|cluster| Key::of(cluster)).collect()
+}
+
+fn bears_on(cluster: &Cluster, resource: &Resource) -> bool {
+    let mut groups = resource.ids().filter_map(|id| Some(aso::locate(id)?.1)).chain([resource.azure_name()]);
+    let is_named = |name: &str| cluster.group_specs().iter().any(|spec| spec.object_name == name);
+    let is_neighbour = || {
+        resource.owners().iter().any(|owner| owner.uid == cluster.uid())
+            || is_named(resource.name())
+            || resource.spec.owner.name.as_deref().is_some_and(is_named)
+    };
+    (resource.namespace() == cluster.namespace() && is_neighbour())
+        || groups.any(|group| cluster.groups_in_use().any(|used| same_name(used, group)))
+}
+
+struct Reconciler {
+    own: Objects<Infrastructure>,
+    prune: bool,
+    sources: Sources,
+    clusters: Gauges<2>,
+    groups: Gauges<4>,
+    hazards: Gauges<1>,
+}
+
+impl Reconciler {
+    async fn reconcile(&self, cluster: Arc<Cluster>, pass: &Pass) -> anyhow::Result<Action> {
+        if cluster.manager() == Manager::Other && !cluster.has_finalizer(FINALIZER) {
+            return Ok(Action::await_change());
+        }
+        let prune = self.prune && cluster.manager() == Manager::Holdfast;
+        let (estate, facts) = self.sources.survey(&cluster, Depth::Routine, prune).await?;
+        let situation = Situation { cluster: &cluster, estate: &estate, facts: &facts, prune };
+        self.report(situation, pass);
+
+        let routine = plan(situation);
+        // Retaining cannot be undone either: it cuts the reference by which the resource is found.
+        if routine.is_grave() || (cluster.is_terminating() && !routine.steps.is_empty()) {
+            self.decide_afresh(&cluster, prune, pass).await?;
+        } else {
+            self.take(&cluster, routine, pass).await?;
+        }
+        Ok(Action::requeue(match (cluster.is_terminating(), facts.machines.is_empty()) {
+            (true, false) => MACHINE_POLL,
+            (true, true) => DELETION_POLL,
+            (false, _) => RESYNC,
+        }))
+    }
+
+    async fn decide_afresh(&self, cached: &Cluster, prune: bool, pass: &Pass) -> anyhow::Result<()> {
+        let (estate, mut facts) = self.sources.survey(cached, Depth::Full, prune).await?;
+        // If the cluster has changed since, that change brings another pass.
+        let unchanged = |live: &&Arc<Cluster>| live.metadata.resource_version == cached.metadata.resource_version;
+        let Some(cluster) = estate.cluster(cached.uid()).filter(unchanged) else { return Ok(()) };
+
+        let situation = Situation { cluster, estate: &estate, facts: &facts, prune };
+        let mut protected = Vec::new();
+        for resource in situation.candidates() {
+            if let Some(why) = self.objects(resource)?.protection(resource).await? {
+                protected.push((resource.uid().to_owned(), why));
+            }
+        }
+        facts.protected.extend(protected);
+        self.take(cluster, plan(Situation { cluster, estate: &estate, facts: &facts, prune }), pass).await
+    }
+
+    async fn take(&self, cluster: &Cluster, plan: Plan<'_>, pass: &Pass) -> anyhow::Result<()> {
+        for note in plan.unpruned {
+            pass.warn("NotPruned", note);
+        }
+        let (mut cluster, mut readiness) = (cluster.clone(), plan.readiness);
+        for Step { write, reason, note } in plan.steps {
+            if matches!(write, Write::Release) {
+                self.set_condition(&mut cluster, readiness.take()).await?;
+            }
+            if let Err(error) = self.write(&mut cluster, write).await {
+                if !error.downcast_ref().is_some_and(ApiError::is_conflict) {
+                    let failed = if cluster.is_terminating() { Readiness::DeletionFailed } else { Readiness::Failed };
+                    self.set_condition(&mut cluster, Some(failed(error.to_string()))).await?;
+                }
+                return Err(error);
+            }
+            if self.sources.task.dry_run {
+                pass.inform("DryRun", format!("Would {note}"));
+            } else {
+                let (initial, rest) = note.split_at(1);
+                pass.inform(reason, initial.to_uppercase() + rest);
+            }
+        }
+        Ok(self.set_condition(&mut cluster, readiness).await?)
+    }
+
+    async fn write(&self, cluster: &mut Cluster, write: Write<'_>) -> anyhow::Result<()> {
+        match write {
+            Write::Hold => *cluster = self.own.add_finalizer(cluster, FINALIZER).await?,
+            Write::Release => self.own.remove_finalizer(cluster, FINALIZER).await?,
+            Write::BlockMove(block) => {
+                let patch = json!({ "metadata": { "annotations": { BLOCK_MOVE: block.then_some("true") } } });
+                *cluster = self.own.patch(cluster, patch).await?;
+            }
+            Write::CreateGroup(group) => drop(self.kind(&aso::GROUP)?.create(group).await?),
+            Write::Patch(resource, patch) | Write::Unshield(resource, patch) => {
+                self.objects(resource)?.patch(resource, patch).await?;
+            }
+            Write::Delete(resource) => self.objects(resource)?.delete(resource).await?,
+        }
+        Ok(())
+    }
+
+    async fn set_condition(&self, cluster: &mut Cluster, readiness: Option<Readiness>) -> Result<(), ApiError> {
+        if let Some(conditions) = readiness.and_then(|r| r.set_in(&cluster.status.conditions, Timestamp::now())) {
+            *cluster = self.own.patch_status(cluster, json!({ "conditions": conditions })).await?;
+        }
+        Ok(())
+    }
+
+    fn objects(&self, resource: &Resource) -> anyhow::Result<&Objects<Operated>> {
+        let stage = resource.stage().with_context(|| format!("{resource} is of a kind that Holdfast only reads"))?;
+        self.kind(&aso::DELETION_ORDER[stage])
+    }
+
+    fn kind(&self, kind: &aso::Kind) -> anyhow::Result<&Objects<Operated>> {
+        let mut installed = self.sources.resources.iter().map(|watched| &watched.objects);
+        let found =
+            installed.find(|objects| objects.resource.group == kind.group && objects.resource.kind == kind.name);
+        found.with_context(|| format!("the kind {} has only just been installed", kind.name))
+    }
+
+    fn report(&self, situation: Situation<'_>, pass: &Pass) {
+        let cluster = situation.cluster;
+        let manager = match cluster.manager() {
+            Manager::Capz => "capz",
+            Manager::Holdfast => "holdfast",
+            Manager::Other => return,
+        };
+        for hazard in hazards(situation, Timestamp::now()) {
+            pass.count(self.hazards.get_or_create_owned(&[("reason", hazard.reason)]));
+            pass.warn(hazard.reason, hazard.note);
+        }
+        // From here on, Holdfast's own steps tell what happens.
+        if cluster.is_terminating() && cluster.manager() == Manager::Holdfast {
+            return;
+        }
+
+        let managed = situation.all_groups_managed();
+        let labels = [("manager", manager), ("all_groups_managed", if managed { "true" } else { "false" })];
+        pass.count(self.clusters.get_or_create_owned(&labels));
+        if managed {
+            pass.inform("AllGroupsManaged", "This cluster owns all its groups, and each has the policy manage");
+        } else {
+            pass.inform("NotAllGroupsManaged", "A group of this cluster is missing, foreign, or not set to manage");
+        }
+        for forecast in forecasts(situation) {
+            let (reason, outcome) = match forecast.keep {
+                None => ("GroupWouldBeDestroyed", "destroy"),
+                Some(_) => ("GroupWouldBeRetained", "retain"),
+            };
+            pass.count(self.groups.get_or_create_owned(&[
+                ("manager", manager),
+                ("ownership", if forecast.owned { "owned" } else { "foreign" }),
+                ("policy", forecast.group.policy().name()),
+                ("on_deletion", outcome),
+            ]));
+            pass.inform(reason, forecast.note);
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Every Azure cluster and operator object at one moment, and how they relate in Azure.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use super::aso::{self, GROUP, NETWORK, Resource, SUBNET};
+use super::cluster::{Cluster, same_name};
+use crate::reconcile::Key;
+
+/// Positions in a list, by key.
+type Index<K> = HashMap<K, Vec<usize>>;
+
+fn index<T, K: Eq + std::hash::Hash, Keys: IntoIterator<Item = K>>(items: &[T], keys: impl Fn(&T) -> Keys) -> Index<K> {
+    let mut index = Index::new();
+    for (position, item) in items.iter().enumerate() {
+        for key in keys(item) {
+            index.entry(key).or_default().push(position);
+        }
+    }
+    index
+}
+
+/// A subscription that is not known could be any.
+fn may_match(a: &str, b: &str) -> bool {
+    a.is_empty() || b.is_empty() || a.eq_ignore_ascii_case(b)
+}
+
+pub struct Estate {
+    clusters: Vec<Arc<Cluster>>,
+    resources: Vec<Arc<Resource>>,
+    clusters_by_group: Index<String>,
+    by_name: Index<Key>,
+    by_parent_name: Index<Key>,
+    by_owner_uid: Index<String>,
+    /// By the lowercase name of the Azure group that they are, or that their IDs lie in.
+    by_group: Index<String>,
+}
+
+impl Estate {
+    pub fn new(clusters: Vec<Arc<Cluster>>, resources: Vec<Arc<Resource>>) -> Self {
+        Self {
+            clusters_by_group: index(&clusters, |c| c.groups_in_use().map(str::to_lowercase).collect::<BTreeSet<_>>()),
+            by_name: index(&resources, |r| [Key::new(r.namespace(), r.name())]),
+            by_parent_name: index(&resources, |r| r.spec.owner.name.as_ref().map(|name| Key::new(r.namespace(), name))),
+            by_owner_uid: index(&resources, |r| r.owners().iter().map(|o| o.uid.clone()).collect::<BTreeSet<_>>()),
+            by_group: index(&resources, |r| {
+                let located = r.ids().filter_map(aso::locate).map(|(_, group)| group);
+                located.chain(r.is(&GROUP).then(|| r.azure_name())).map(str::to_lowercase).collect::<BTreeSet<_>>()
+            }),
+            clusters,
+            resources,
+        }
+    }
+
+    fn at<'a>(&'a self, positions: Option<&'a Vec<usize>>) -> impl Iterator<Item = &'a Resource> + use<'a> {
+        positions.into_iter().flatten().map(|&position| &*self.resources[position])
+    }
+
+    pub fn cluster(&self, uid: &str) -> Option<&Arc<Cluster>> {
+        self.clusters.iter().find(|cluster| cluster.uid() == uid)
+    }
+
+    pub fn find(&self, kind: &aso::Kind, namespace: &str, name: &str) -> Option<&Resource> {
+        self.at(self.by_name.get(&Key::new(namespace, name))).find(|resource| resource.is(kind))
+    }
+
+    /// What Kubernetes' garbage collector may delete with the cluster, among the kinds that Holdfast writes.
+    pub fn dependents<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Resource> {
+        let dependents = self.at(self.by_owner_uid.get(cluster.uid()));
+        dependents.filter(|resource| resource.namespace() == cluster.namespace() && resource.stage().is_some())
+    }
+
+    /// `spec.owner` has a name but no kind. Where that leaves a doubt, every namesake counts as the parent.
+    fn may_be_parent(&self, parent: &Resource, child: &Resource) -> bool {
+        let mut namesakes = child.owners().iter().filter(|owner| owner.name == parent.name());
+        if let Some(stated) = namesakes.find(|owner| owner.api_version.contains(".azure.com/")) {
+            stated.kind == parent.kind
+        } else if child.is(&SUBNET) {
+            parent.is(&NETWORK)
+        } else if aso::IN_GROUP.iter().any(|kind| child.is(kind)) {
+            parent.is(&GROUP)
+        } else {
+            parent.is(&GROUP) || self.find(&GROUP, parent.namespace(), parent.name()).is_none()
+        }
+    }
+
+    fn children<'a>(&'a self, parent: &'a Resource) -> impl Iterator<Item = &'a Resource> {
+        let named = self.at(self.by_parent_name.get(&Key::new(parent.namespace(), parent.name())));
+        let named = named.filter(move |child| self.may_be_parent(parent, child));
+
+        let id = parent.status.id.as_deref().unwrap_or_default();
+        let (subscription, located) = aso::locate(id).unwrap_or_default();
+        let group = if parent.is(&GROUP) { parent.azure_name() } else { located };
+        let prefix = format!("{id}/").to_lowercase();
+        let lies_inside = move |id: &str| match aso::locate(id) {
+            Some((other, _)) if parent.is(&GROUP) => may_match(subscription, other),
+            _ => format!("{id}/").to_lowercase().starts_with(&prefix),
+        };
+        let addressed = self.at(self.by_group.get(&group.to_lowercase()));
+        named.chain(addressed.filter(move |child| !child.is(&GROUP) && child.ids().any(&lies_inside)))
+    }
+
+    /// Everything that Azure deletes with `container`, from any namespace.
+    pub fn contents<'a>(&'a self, container: &'a Resource) -> Vec<&'a Resource> {
+        let mut seen = HashSet::from([container.uid()]);
+        let mut found = vec![container];
+        let mut next = 0;
+        while let Some(&parent) = found.get(next) {
+            found.extend(self.children(parent).filter(|child| seen.insert(child.uid())));
+            next += 1;
+        }
+        found.split_off(1)
+    }
+
+    /// The other clusters that use an Azure group. One that is being deleted may still be running.
+    fn others_using<'a>(
+        &'a self,
+        cluster: &'a Cluster,
+        subscription: &'a str,
+        group: &str,
+    ) -> impl Iterator<Item = &'a Cluster> + use<'a> {
+        let users = self.clusters_by_group.get(&group.to_lowercase()).into_iter().flatten();
+        let users = users.map(|&position| &*self.clusters[position]);
+        users.filter(move |other| other.uid() != cluster.uid() && may_match(subscription, &other.spec.subscription))
+    }
+
+    /// Names another cluster, or another ResourceGroup object, that depends on the same Azure resource.
+    pub fn sharer(&self, cluster: &Cluster, resource: &Resource) -> Option<String> {
+        let located = resource.status.id.as_deref().and_then(aso::locate);
+        let subscription = located.map_or(cluster.spec.subscription.as_str(), |(subscription, _)| subscription);
+        if resource.is(&GROUP) {
+            let other = self.others_using(cluster, subscription, resource.azure_name()).next();
+            other.map(Cluster::to_string).or_else(|| self.twin(resource, subscription).map(Resource::to_string))
+        } else if [NETWORK, SUBNET, aso::NAT_GATEWAY].iter().any(|kind| resource.is(kind)) {
+            // Which subnets and gateways of a shared network the other cluster needs is not recorded.
+            let (group, name) = cluster.networks().next()?;
+            let name = if resource.is(&NETWORK) { resource.azure_name() } else { name };
+            let is_it = |(g, n): (&str, &str)| same_name(g, group) && !n.is_empty() && same_name(n, name);
+            let mut others = self.others_using(cluster, subscription, group);
+            others.find(|other| other.networks().any(is_it)).map(Cluster::to_string)
+        } else {
+            None
+        }
+    }
+
+    fn twin(&self, group: &Resource, subscription: &str) -> Option<&Resource> {
+        self.at(self.by_group.get(&group.azure_name().to_lowercase())).find(|other| {
+            let (theirs, _) = other.status.id.as_deref().and_then(aso::locate).unwrap_or_default();
+            other.is(&GROUP)
+                && other.uid() != group.uid()
+                && may_match(subscription, theirs)
+                && !self.is_leftover(other)
+        })
+    }
+
+    /// A group object that only records an earlier cluster's use must not keep the group for ever.
+    fn is_leftover(&self, group: &Resource) -> bool {
+        group.annotation(aso::STATE) == Some(aso::RETAINED)
+            && group.owners().is_empty()
+            && !group.is_labelled_protected()
+            && !self.by_parent_name.contains_key(&Key::new(group.namespace(), group.name()))
+    }
+}

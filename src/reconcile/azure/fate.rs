@@ -1,0 +1,205 @@
+//! Whether a resource may be destroyed with its cluster, and if not, why.
+
+use std::collections::HashMap;
+
+use super::aso::{GROUP, Policy, Resource};
+use super::cluster::{API_VERSION, CLUSTER_NAME, Cluster, DELETE_FOR_MOVE, GroupSpec, Manager, PAUSED, same_name};
+use super::estate::Estate;
+
+/// What objects outside the estate say about one cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    /// Its Cluster has `spec.paused`.
+    pub owner_paused: bool,
+    pub namespace_policy: Policy,
+    pub missing_secrets: Vec<String>,
+    /// The ResourceGroup CRD lacks the label by which `clusterctl move` finds it.
+    pub move_misses_groups: bool,
+    /// Read only when something might be deleted.
+    pub machines: Vec<String>,
+    /// Why Holdfast protects an object, by UID. Asked only when something might be deleted.
+    pub protected: HashMap<String, String>,
+}
+
+/// All that a decision about one cluster rests on.
+#[derive(Clone, Copy)]
+pub struct Situation<'a> {
+    pub cluster: &'a Cluster,
+    pub estate: &'a Estate,
+    pub facts: &'a Facts,
+    pub prune: bool,
+}
+
+/// Why a resource stays in Azure. It reads as the end of "retained because ...".
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Keep {
+    #[error("this cluster does not own it")]
+    Foreign,
+    #[error("{0}")]
+    Protected(String),
+    #[error("its reconcile policy is {}", .0.name())]
+    Policy(Policy),
+    #[error("clusterctl is moving it")]
+    Moving,
+    #[error("Azure does not show it tagged as owned by this cluster")]
+    Untagged,
+    #[error("the cluster's spec no longer names it, and pruning is off")]
+    Unnamed,
+    #[error("its object's name also stands for the group {0:?}")]
+    Collision(String),
+    #[error("it is shared with {0}")]
+    Shared(String),
+    #[error("it holds {0}, which must stay")]
+    Holds(String),
+    #[error("groups are deleted all or none, and {0} is not to be deleted")]
+    Sibling(String),
+    #[error("the cluster was deleted with --cascade=orphan")]
+    Orphaning,
+    #[error("the cluster is no longer managed by Holdfast")]
+    OptedOut,
+    #[error("without the name of its Cluster, nothing shows that the cluster's machines are gone")]
+    Nameless,
+}
+
+impl<'a> Situation<'a> {
+    pub fn is_paused(self) -> bool {
+        self.facts.owner_paused || self.cluster.annotation(PAUSED).is_some()
+    }
+
+    pub fn is_moving(self) -> bool {
+        self.cluster.annotation(DELETE_FOR_MOVE).is_some()
+    }
+
+    /// CAPZ goes by name, so it also claims what an earlier cluster of that name left. Holdfast goes by UID.
+    pub fn owns(self, resource: &Resource) -> bool {
+        let cluster = self.cluster;
+        resource.namespace() == cluster.namespace()
+            && resource.controller().is_some_and(|owner| match cluster.manager() {
+                Manager::Capz => {
+                    owner.api_version == API_VERSION
+                        && owner.kind == cluster.kind.name()
+                        && owner.name == cluster.name()
+                }
+                Manager::Holdfast | Manager::Other => owner.uid == cluster.uid(),
+            })
+    }
+
+    /// An AKS cluster's agent pools belong to its machine pools, and go before it.
+    pub fn is_agent_pool(self, resource: &Resource) -> bool {
+        resource.namespace() == self.cluster.namespace()
+            && resource.controller().is_some_and(|owner| owner.kind == "AzureManagedMachinePool")
+            && resource.label(CLUSTER_NAME).is_some_and(|name| Some(name) == self.cluster.cluster_name())
+    }
+
+    pub fn dependents(self) -> impl Iterator<Item = &'a Resource> {
+        self.estate.dependents(self.cluster)
+    }
+
+    /// What the cluster owns and may still change.
+    pub fn owned(self) -> impl Iterator<Item = &'a Resource> {
+        self.dependents().filter(move |resource| self.owns(resource) && !resource.is_terminating())
+    }
+
+    pub fn group(self, spec: &GroupSpec) -> Option<&'a Resource> {
+        self.estate.find(&GROUP, self.cluster.namespace(), &spec.object_name)
+    }
+
+    /// The objects of the groups that the spec names, as far as they exist.
+    pub fn named_groups(self) -> impl Iterator<Item = &'a Resource> {
+        let mut specs = self.cluster.group_specs();
+        specs.dedup_by(|a, b| a.object_name == b.object_name);
+        specs.into_iter().filter_map(move |spec| self.group(&spec))
+    }
+
+    /// The owned groups that the spec no longer names.
+    pub fn unnamed_groups(self) -> impl Iterator<Item = &'a Resource> {
+        self.owned().filter(move |resource| resource.is(&GROUP) && !self.names(resource))
+    }
+
+    /// What Holdfast might delete now, and must first ask its own webhook about.
+    pub fn candidates(self) -> Vec<&'a Resource> {
+        let cluster = self.cluster;
+        let halted = self.is_paused() || self.is_moving() || !self.facts.machines.is_empty();
+        if halted || cluster.manager() != Manager::Holdfast {
+            Vec::new()
+        } else if cluster.is_terminating() {
+            self.owned().collect()
+        } else {
+            self.unnamed_groups().filter(|_| self.prune).collect()
+        }
+    }
+
+    fn names(self, group: &Resource) -> bool {
+        self.cluster.group_specs().iter().any(|spec| spec.object_name == group.name())
+    }
+
+    /// CAPZ's test for deleting whole groups. It does not tell what is destroyed: see [`Policy::destroys`].
+    pub fn all_groups_managed(self) -> bool {
+        let managed = |group: &Resource| self.owns(group) && group.policy() == Policy::Manage;
+        self.cluster.group_specs().iter().all(|spec| self.group(spec).is_some_and(managed))
+    }
+
+    /// Another Azure group that the spec wants under this object's name.
+    pub fn collision(self, group: &Resource) -> Option<String> {
+        let mut wanted = self.cluster.group_specs().into_iter().filter(|spec| spec.object_name == group.name());
+        wanted.find(|spec| !same_name(&spec.azure_name, group.azure_name())).map(|spec| spec.azure_name)
+    }
+
+    /// A reason that lies in the object itself.
+    fn own_reason(self, resource: &Resource) -> Option<Keep> {
+        let policy = resource.intended_policy();
+        // A group goes only on an explicit `manage`. An unknown value may be a misspelt `skip`.
+        let inherits = policy == Policy::Absent && !resource.is(&GROUP) && policy.destroys(self.facts.namespace_policy);
+        if !self.owns(resource) && !self.is_agent_pool(resource) {
+            Some(Keep::Foreign)
+        } else if resource.is_labelled_protected() {
+            Some(Keep::Protected("it has the label holdfast.dev/protected".to_owned()))
+        } else if let Some(why) = self.facts.protected.get(resource.uid()) {
+            Some(Keep::Protected(why.clone()))
+        } else if resource.annotation(DELETE_FOR_MOVE).is_some() {
+            Some(Keep::Moving)
+        } else {
+            (policy != Policy::Manage && !inherits).then_some(Keep::Policy(policy))
+        }
+    }
+
+    fn group_reason(self, group: &Resource) -> Option<Keep> {
+        if !self.cluster.cluster_name().is_some_and(|name| group.is_tagged_for(name)) {
+            Some(Keep::Untagged)
+        } else if self.names(group) {
+            self.collision(group).map(Keep::Collision)
+        } else if !self.prune {
+            Some(Keep::Unnamed)
+        } else {
+            let used = self.cluster.groups_in_use().any(|name| same_name(name, group.azure_name()));
+            used.then(|| Keep::Shared("this cluster's present spec".to_owned()))
+        }
+    }
+
+    /// What else would be lost with the resource.
+    pub fn collateral(self, resource: &Resource) -> Option<Keep> {
+        self.estate.sharer(self.cluster, resource).map(Keep::Shared).or_else(|| {
+            let contents = self.estate.contents(resource).into_iter();
+            let staying = contents.filter(|inside| self.own_reason(inside).is_some());
+            staying.map(Resource::to_string).min().map(Keep::Holds)
+        })
+    }
+
+    /// Why this one resource must stay, whatever becomes of the cluster's other groups.
+    pub fn reason_to_keep(self, resource: &Resource) -> Option<Keep> {
+        self.own_reason(resource)
+            .or_else(|| resource.is(&GROUP).then(|| self.group_reason(resource)).flatten())
+            .or_else(|| self.collateral(resource))
+    }
+
+    /// Why the resource stays when Holdfast takes the cluster down. `None` means that it is destroyed.
+    pub fn fate(self, resource: &Resource) -> Option<Keep> {
+        // A group that is already going, or gone, cannot hold the others back.
+        let stays = |group: &&Resource| match group.is_terminating() {
+            true => !self.owns(group) || group.policy() != Policy::Manage,
+            false => self.reason_to_keep(group).is_some(),
+        };
+        let sibling = || self.named_groups().find(stays).map(|group| Keep::Sibling(group.to_string()));
+        self.reason_to_keep(resource).or_else(|| resource.is(&GROUP).then(sibling).flatten())
+    }
+}

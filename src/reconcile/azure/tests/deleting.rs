@@ -1,0 +1,264 @@
+use super::super::aso::{DELETION_ORDER, NETWORK, SUBNET};
+use super::super::cluster::{DELETE_FOR_MOVE, PAUSED};
+use super::*;
+
+fn protected(object: Value) -> Value {
+    with(object, json!({"metadata": {"labels": {"holdfast.dev/protected": "true"}}}))
+}
+
+/// The object stays, out of the garbage collector's reach, and the cluster goes.
+#[track_caller]
+fn assert_retained(world: &mut World, name: &str, why: &str) {
+    assert!(world.delete().released, "{why}");
+    let owners = world.get(name)["metadata"]["ownerReferences"].to_string();
+    assert!(!owners.contains("infra"), "{why}: {owners}");
+    world.assert_said(why);
+}
+
+/// One of every kind but the group, named after its kind.
+fn children() -> impl Iterator<Item = Value> {
+    DELETION_ORDER[..8].iter().rev().map(|kind| child(kind, kind.name, "rg"))
+}
+
+#[test]
+fn managed_groups_go_whole_and_together_before_their_children() {
+    let resources = [child(&NETWORK, "vnet", "net"), group("rg"), group("net")];
+    let mut world = World::new(with_network_group(cluster(), "net"), resources);
+    assert_eq!(world.delete().deleted, [vec!["rg", "net"], vec!["vnet"]]);
+    assert!(world.released);
+}
+
+#[test]
+fn in_a_retained_group_the_children_go_in_order() {
+    let mut world = World::new(cluster(), children().chain([annotated(group("rg"), json!({POLICY: "skip"}))]));
+    assert_retained(&mut world, "rg", "needs the Azure API");
+    let order = ["Extension", "FleetsMember", "BastionHost", "PrivateEndpoint", "ManagedCluster"];
+    let order = order.into_iter().chain(["VirtualNetworksSubnet", "NatGateway", "VirtualNetwork"]);
+    assert_eq!(world.deleted, order.map(|name| [name]).collect::<Vec<_>>());
+}
+
+#[test]
+fn an_aks_clusters_group_goes_last() {
+    let aks = with(cluster(), json!({"kind": "AzureManagedControlPlane"}));
+    let mut world = World::new(aks, children().chain([group("rg")]));
+    assert_eq!(world.delete().deleted.concat()[7..], ["VirtualNetwork", "rg"]);
+}
+
+#[test]
+fn a_missing_group_is_done() {
+    let mut world = World::new(with_network_group(cluster(), "net"), [group("net")]);
+    assert_eq!(world.delete().deleted, [["net"]]);
+    assert!(World::new(cluster(), []).delete().released);
+}
+
+#[test]
+fn the_cluster_is_held_until_the_operator_finishes() {
+    let refusal =
+        json!({"type": "Ready", "status": "False", "severity": "Warning", "reason": "ScopeLocked", "message": "lock"});
+    let mut world = World::new(cluster(), [terminating(group("rg")), child(&NETWORK, "vnet", "rg")]);
+    assert!(!world.delete().released && world.deleted.is_empty());
+    assert_eq!(world.readiness, Some(Readiness::Deleting("waiting for ResourceGroup ns/rg to go".to_owned())));
+    world.get("rg")["status"]["conditions"] = json!([refusal]);
+    assert_eq!(
+        world.settle().readiness,
+        Some(Readiness::DeletionFailed("ResourceGroup ns/rg: ScopeLocked: lock".into()))
+    );
+}
+
+#[test]
+fn a_group_is_retained_for_what_its_object_says() {
+    let mut referring = group("rg");
+    referring["metadata"]["ownerReferences"][0]["controller"] = false.into();
+    let cases = [
+        (annotated(group("rg"), json!({POLICY: "skip"})), "policy is skip", "skip"),
+        (annotated(group("rg"), json!({POLICY: "detach-on-delete"})), "policy is detach-on-delete", "detach-on-delete"),
+        (annotated(group("rg"), json!({POLICY: null})), "policy is absent", "skip"),
+        (annotated(group("rg"), json!({POLICY: "Skip"})), "policy is unknown", "skip"),
+        (annotated(group("rg"), json!({DELETE_FOR_MOVE: ""})), "moving", "skip"),
+        (protected(group("rg")), "holdfast.dev/protected", "detach-on-delete"),
+        (with(group("rg"), json!({"status": {"tags": null}})), "tagged", "detach-on-delete"),
+        (with(group("rg"), json!({"spec": {"azureName": "_rg"}})), "also stands for", "detach-on-delete"),
+        (referring, "does not own it", "manage"),
+    ];
+    for (object, why, policy) in cases {
+        let mut world = World::new(cluster(), [object]);
+        assert_retained(&mut world, "rg", why);
+        assert_eq!(world.policy("rg"), policy, "{why}");
+    }
+}
+
+#[test]
+fn a_group_that_another_cluster_uses_in_any_way_is_retained() {
+    let specs = [
+        json!({"resourceGroup": "RG", "subscriptionID": "S1"}),
+        json!({"resourceGroup": "rg"}),
+        json!({"networkSpec": {"vnet": {"resourceGroup": "rg"}}}),
+        json!({"networkSpec": {"vnet": {"peerings": [{"resourceGroup": "rg", "remoteVnetName": "v"}]}}}),
+        json!({"networkSpec": {"privateDNSZoneResourceGroup": "rg"}}),
+        json!({"resourceGroupName": "x", "virtualNetwork": {"resourceGroup": "rg"}}),
+        json!({"resourceGroupName": "x", "nodeResourceGroupName": "rg"}),
+    ];
+    for other in specs.map(neighbour).into_iter().flat_map(|other| [terminating(other.clone()), other]) {
+        let mut world = World::new(cluster(), [group("rg")]);
+        world.neighbours.push(other);
+        assert_retained(&mut world, "rg", "shared with AzureCluster other/next");
+    }
+}
+
+#[test]
+fn a_namesake_in_another_subscription_keeps_nothing() {
+    let elsewhere = "/subscriptions/s2/resourceGroups/rg";
+    let twin = json!({"metadata": {"namespace": "other", "uid": "twin"}, "status": {"id": elsewhere}});
+    let mut world =
+        World::new(cluster(), [group("rg"), with(foreign(group("rg")), twin), database(json!({"armId": elsewhere}))]);
+    world.neighbours.push(neighbour(json!({"resourceGroup": "rg", "subscriptionID": "s2"})));
+    assert_eq!(world.delete().deleted, [["rg"]]);
+}
+
+#[test]
+fn another_object_for_the_group_keeps_it_unless_it_is_a_leftover() {
+    let twin = with(foreign(group("twin")), json!({"spec": {"azureName": "rg"}, "status": null}));
+    let leftover = annotated(twin.clone(), json!({aso::STATE: aso::RETAINED}));
+    for twin in [twin, protected(leftover.clone())] {
+        assert_retained(&mut World::new(cluster(), [group("rg"), twin]), "rg", "shared with ResourceGroup ns/twin");
+    }
+    assert_eq!(World::new(cluster(), [group("rg"), leftover]).delete().deleted, [["rg"]]);
+}
+
+#[test]
+fn a_group_is_retained_for_what_it_holds() {
+    let by_id = database(json!({"armId": "/subscriptions/S1/resourcegroups/RG"}));
+    let located = json!({"status": {"id": "/subscriptions/s1/resourceGroups/rg/providers/Microsoft.Sql/servers/db"}});
+    let contents = [
+        database(json!({"name": "rg"})),
+        with(by_id, json!({"metadata": {"namespace": "other"}})),
+        with(database(json!({"name": "an object that is gone"})), located),
+        protected(child(&NETWORK, "db", "rg")),
+        annotated(child(&NETWORK, "db", "rg"), json!({POLICY: "detach-on-delete"})),
+    ];
+    for inside in contents {
+        let mut world = World::new(cluster(), [group("rg"), inside]);
+        assert_retained(&mut world, "rg", "/db, which must stay");
+        assert!(world.deleted.is_empty());
+    }
+}
+
+#[test]
+fn a_foreign_subnet_keeps_its_network_and_group_even_when_all_have_one_name() {
+    let theirs = foreign(child(&SUBNET, "theirs", "rg"));
+    let resources = [group("rg"), child(&NETWORK, "rg", "rg"), child(&SUBNET, "ours", "rg"), theirs];
+    let mut world = World::new(cluster(), resources);
+    assert_eq!(world.delete().deleted, [["ours"]]);
+    world.assert_said("retain VirtualNetwork ns/rg, because it holds VirtualNetworksSubnet ns/theirs");
+}
+
+#[test]
+fn a_network_is_retained_only_if_the_other_cluster_runs_in_it() {
+    for (network, deleted) in [("VNET", vec![]), ("another", vec!["subnet", "vnet"])] {
+        let resources = [group("rg"), child(&NETWORK, "vnet", "rg"), child(&SUBNET, "subnet", "vnet")];
+        let mut world = World::new(cluster(), resources);
+        world.neighbours.push(neighbour(json!({"networkSpec": {"vnet": {"resourceGroup": "rg", "name": network}}})));
+        assert_eq!(world.delete().deleted.concat(), deleted);
+    }
+}
+
+#[test]
+fn one_group_that_stays_keeps_the_other() {
+    let mut world = World::new(with_network_group(cluster(), "net"), [group("rg"), foreign(group("net"))]);
+    assert_retained(&mut world, "rg", "all or none");
+    assert_eq!(*world.get("net"), foreign(group("net")));
+}
+
+#[test]
+fn a_group_that_left_the_spec_goes_only_with_pruning() {
+    let mut world = World::new(cluster(), [group("rg"), group("old")]);
+    assert_retained(&mut world, "old", "pruning is off");
+    let mut world = World { prune: true, ..World::new(cluster(), [group("rg"), group("old")]) };
+    assert_eq!(world.delete().deleted, [["rg", "old"]]);
+}
+
+#[test]
+fn a_move_an_opt_out_orphaning_and_a_lost_owner_destroy_nothing() {
+    let cases = [
+        (annotated(cluster(), json!({DELETE_FOR_MOVE: "", MANAGED_BY: null})), "moving"),
+        (annotated(cluster(), json!({MANAGED_BY: "someone else"})), "no longer managed"),
+        (with(cluster(), json!({"metadata": {"finalizers": [FINALIZER, "orphan"]}})), "--cascade=orphan"),
+        (foreign(cluster()), "without the name of its Cluster"),
+    ];
+    for (cluster, why) in cases {
+        let mut world = World::new(cluster, [group("rg"), child(&NETWORK, "vnet", "rg")]);
+        assert_retained(&mut world, "vnet", why);
+        assert!(world.deleted.is_empty() && world.policy("rg") != "manage");
+    }
+}
+
+#[test]
+fn a_pause_and_machines_hold_the_deletion_until_they_end() {
+    let mut world = World::new(annotated(cluster(), json!({PAUSED: "true"})), [group("rg")]);
+    world.facts.machines = vec!["Machine m".to_owned()];
+    assert!(!world.delete().released && world.deleted.is_empty());
+    world.cluster = cluster();
+    assert!(!world.delete().released && world.deleted.is_empty());
+    world.facts.machines.clear();
+    assert_eq!(world.settle().deleted, [["rg"]]);
+}
+
+#[test]
+fn a_shield_that_is_no_longer_needed_is_lifted_before_the_deletion() {
+    let mut world = World::new(cluster(), [group("rg"), database(json!({"name": "rg"}))]);
+    world.settle().resources.pop();
+    assert_eq!(world.delete().deleted, [["rg"]]);
+}
+
+#[test]
+fn whatever_the_mix_exactly_the_unencumbered_is_destroyed() {
+    // Each object, and the one that holds it.
+    let tree = [("rg", ""), ("net", ""), ("vnet", "net"), ("a", "vnet"), ("b", "vnet")];
+    for seed in 0..500 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut world = World::new(with_network_group(cluster(), "net"), []);
+        let mut stays = Vec::new();
+        for (name, parent) in tree {
+            let object = match parent {
+                "" => group(name),
+                "net" => child(&NETWORK, name, parent),
+                _ => child(&SUBNET, name, parent),
+            };
+            let roll = random.u8(..20);
+            stays.extend((roll < 5).then_some(name));
+            if roll == 4 {
+                world
+                    .facts
+                    .protected
+                    .insert(object["metadata"]["uid"].as_str().unwrap().to_owned(), "a rule".to_owned());
+            }
+            world.resources.push(match roll {
+                0 => foreign(object),
+                1 => protected(object),
+                2 => annotated(object, json!({POLICY: "skip"})),
+                3 => annotated(object, json!({POLICY: "detach-on-delete"})),
+                _ => object,
+            });
+        }
+        random.shuffle(&mut world.resources);
+        for _ in 0..random.u8(..4) {
+            world.facts.owner_paused = random.bool();
+            world.pass();
+        }
+        world.facts.owner_paused = false;
+        assert!(world.delete().released, "seed {seed}");
+
+        if !stays.is_empty() {
+            let network = stays.contains(&"a") || stays.contains(&"b");
+            stays.extend(["rg", "net"].into_iter().chain(network.then_some("vnet")));
+        }
+        for (name, _) in tree {
+            assert_eq!(
+                world.deleted.concat().contains(&name.to_owned()),
+                !stays.contains(&name),
+                "seed {seed}: {name}"
+            );
+        }
+        assert!(!json!(world.resources).to_string().contains("infra"), "seed {seed}: left to the garbage collector");
+    }
+}
