@@ -334,9 +334,14 @@ pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-/// The binary under test: `HOLDFAST_BIN`, or else the one that Cargo built.
+/// The binary under test: `HOLDFAST_BIN`, or else the one that Cargo built with this program.
 pub fn holdfast_binary() -> PathBuf {
-    let path = std::env::var_os("HOLDFAST_BIN").filter(|path| !path.is_empty());
-    let path = path.or(option_env!("CARGO_BIN_EXE_holdfast").map(Into::into)).expect("HOLDFAST_BIN is not set");
-    std::path::absolute(path).unwrap()
+    match std::env::var_os("HOLDFAST_BIN").filter(|path| !path.is_empty()) {
+        Some(path) => std::path::absolute(path).unwrap(),
+        None => option_env!("CARGO_BIN_EXE_holdfast").map_or_else(
+            // Cargo names the binary to tests and benchmarks, but not to examples.
+            || std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("holdfast"),
+            PathBuf::from,
+        ),
+    }
 }

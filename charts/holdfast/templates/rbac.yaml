@@ -53,13 +53,13 @@
 {{ include "holdfast.clusterRbac" (dict "root" $ "name" "server" "rules" (include "holdfast.serverRules" .)) }}
 
 {{- if eq .Values.tls.mode "self-managed" }}
-{{- $secret := dict "group" "" "resource" "secrets" "name" (include "holdfast.tlsSecretName" .) "verbs" (list "get" "list" "watch" "update" "patch") }}
+{{- $secret := dict "group" "" "resource" "secrets" "name" (include "holdfast.tlsSecretName" .) "verbs" (list "get" "list" "watch" "update") }}
 {{ include "holdfast.namespacedRbac" (dict "root" $ "name" "certificates" "namespace" .Release.Namespace "rules" (include "holdfast.ownObjectRules" $secret)) }}
 {{- end }}
 
 {{- $reconciling := false }}
 {{- range .Values.reconcilers }}{{ $reconciling = or $reconciling .enabled }}{{ end }}
 {{- if $reconciling }}
-{{- $lease := dict "group" "coordination.k8s.io" "resource" "leases" "name" (include "holdfast.fullname" .) "verbs" (list "get" "list" "watch" "update" "patch") }}
+{{- $lease := dict "group" "coordination.k8s.io" "resource" "leases" "name" (include "holdfast.fullname" .) "verbs" (list "get" "update") }}
 {{ include "holdfast.namespacedRbac" (dict "root" $ "name" "lease" "namespace" .Release.Namespace "rules" (include "holdfast.ownObjectRules" $lease)) }}
 {{- end }}

@@ -1,0 +1,96 @@
+//! Holdfast gets the rights of what is enabled, and no others.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::{items, rendered};
+
+const RECONCILERS: [&str; 4] = ["quotaExpiry", "awsGC", "azureGroups", "deployItems"];
+
+/// Every right as `verb plural.group`, followed by `/name` if it is limited to one object.
+fn rights(values: Value) -> BTreeSet<String> {
+    let texts = |list: &Value| items(list).map(|text| text.as_str().unwrap().to_owned()).collect::<Vec<_>>();
+    let mut rights = BTreeSet::new();
+    for rule in rendered(values).iter().flat_map(|object| items(&object["rules"])) {
+        let names: String = texts(&rule["resourceNames"]).iter().map(|name| format!("/{name}")).collect();
+        for group in texts(&rule["apiGroups"]) {
+            for resource in texts(&rule["resources"]) {
+                let resource = format!("{resource}.{group}");
+                let resource = resource.trim_end_matches('.');
+                rights.extend(texts(&rule["verbs"]).iter().map(|verb| format!("{verb} {resource}{names}")));
+            }
+        }
+    }
+    rights
+}
+
+fn writes(values: Value) -> Vec<String> {
+    let reads = |right: &String| ["get ", "list ", "watch "].iter().any(|verb| right.starts_with(verb));
+    rights(values).into_iter().filter(|right| !reads(right)).collect()
+}
+
+#[test]
+fn by_default_it_writes_only_events_its_secret_and_its_ca_bundle() {
+    let expected = [
+        "create events.events.k8s.io",
+        "create secrets",
+        "patch events.events.k8s.io",
+        "patch validatingwebhookconfigurations.admissionregistration.k8s.io/holdfast",
+        "update secrets/holdfast-tls",
+    ];
+    assert_eq!(writes(json!({})), expected);
+}
+
+#[test]
+fn with_certificates_from_elsewhere_it_writes_only_events() {
+    let values = json!({"tls": {"mode": "cert-manager"}});
+    assert_eq!(writes(values), ["create events.events.k8s.io", "patch events.events.k8s.io"]);
+}
+
+#[test]
+fn watched_resources_narrow_what_it_reads() {
+    let rule = json!({"name": "sets", "resources": ["statefulsets.apps"]});
+    let narrowed = |gardener: bool| {
+        let protection = json!({"watchedResources": ["configmaps"], "rules": [rule], "gardener": gardener});
+        let rights = rights(json!({"protection": protection, "tls": {"mode": "cert-manager"}}));
+        rights.iter().filter_map(|right| right.strip_prefix("list ").map(str::to_owned)).collect::<Vec<_>>()
+    };
+    let expected = [
+        "configmaps",
+        "customresourcedefinitions.apiextensions.k8s.io",
+        "namespaces",
+        "persistentvolumeclaims",
+        "persistentvolumes",
+        "statefulsets.apps",
+    ];
+    assert_eq!(narrowed(false), expected);
+    assert_eq!(narrowed(true).iter().filter(|resource| resource.ends_with(".gardener.cloud")).count(), 12);
+    assert!(rights(json!({})).contains("list *.*"));
+}
+
+#[test]
+fn each_reconciler_brings_the_lease_and_writes_of_its_own() {
+    let default = writes(json!({}));
+    for name in RECONCILERS {
+        let mut added = writes(json!({"reconcilers": {name: {"enabled": true}}}));
+        added.retain(|right| !default.contains(right));
+        assert!(added.contains(&"update leases.coordination.k8s.io/holdfast".to_owned()), "{name}: {added:?}");
+        assert!(added.iter().any(|right| !right.contains("leases")), "{name}: {added:?}");
+        assert!(added.iter().all(|right| !right.contains('*')), "{name}: {added:?}");
+    }
+}
+
+#[test]
+fn a_reconciler_in_dry_run_can_write_only_the_lease() {
+    let default = writes(json!({}));
+    for name in RECONCILERS {
+        let mut added = writes(json!({"reconcilers": {name: {"enabled": true, "dryRun": true}}}));
+        added.retain(|right| !default.contains(right));
+        assert_eq!(
+            added,
+            ["create leases.coordination.k8s.io", "update leases.coordination.k8s.io/holdfast"],
+            "{name}"
+        );
+    }
+}

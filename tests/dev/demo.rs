@@ -1,0 +1,61 @@
+//! A short session at a terminal. Every command really runs, and the demo fails if one ends otherwise than told.
+
+use anstream::{eprintln, print, println};
+use anstyle::Style;
+use anyhow::{Context, ensure};
+use serde_json::json;
+
+use crate::sandbox::{Client, Sandbox, merged, object};
+
+const COMMAND: Style = Style::new().bold();
+const REMARK: Style = Style::new().dimmed();
+
+pub fn run() -> anyhow::Result<()> {
+    eprintln!("Starting a control plane on loopback, and installing the chart with Helm.");
+    let sandbox = Sandbox::start(json!({}));
+    let alice = sandbox.alice();
+    let shop = alice.create(&object("v1", "Namespace", "", "shop")).ok();
+    let secret = alice.create(&object("v1", "Secret", "shop", "signing-key")).ok();
+    let storage = json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}});
+    alice.create(&merged(object("v1", "PersistentVolumeClaim", "shop", "orders"), storage)).ok();
+
+    remark("A label protects an object of any kind.");
+    passes(&alice, "kubectl -n shop label secret signing-key holdfast.dev/protected=true")?;
+    let denial = is_refused(&alice, "kubectl -n shop delete secret signing-key")?;
+
+    remark("The denial's last line confirms this one object, for 15 minutes.");
+    passes(&alice, denial.lines().last().context("the denial is empty")?.trim())?;
+    passes(&alice, "kubectl -n shop delete secret signing-key")?;
+    ensure!(!alice.exists(&secret), "the Secret is still there");
+
+    remark("A deletion that would destroy a protected object is refused at its root.");
+    passes(&alice, "kubectl -n shop label pvc orders holdfast.dev/protected=true")?;
+    is_refused(&alice, "kubectl delete namespace shop")?;
+
+    remark("See what is in the way, confirm all of it, and delete.");
+    is_refused(&alice, "holdfast check namespace/shop")?;
+    passes(&alice, "holdfast confirm namespace/shop --cascade --yes")?;
+    passes(&alice, "kubectl delete namespace shop")?;
+    ensure!(!alice.exists(&shop), "the namespace is still there");
+    Ok(())
+}
+
+fn remark(text: &str) {
+    println!("\n{REMARK}# {text}{REMARK:#}");
+}
+
+fn passes(user: &Client, line: &str) -> anyhow::Result<String> {
+    type_in(user, line, 0)
+}
+
+fn is_refused(user: &Client, line: &str) -> anyhow::Result<String> {
+    type_in(user, line, 1)
+}
+
+fn type_in(user: &Client, line: &str, expected: i32) -> anyhow::Result<String> {
+    println!("{COMMAND}$ {line}{COMMAND:#}");
+    let output = user.sh(&format!("exec 2>&1; {line}"));
+    print!("{}", output.stdout);
+    ensure!(output.code == expected, "that command exited with {}, not {expected}", output.code);
+    Ok(output.stdout)
+}
