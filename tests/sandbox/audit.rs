@@ -30,6 +30,7 @@ pub struct Call {
     pub uri: String,
     pub code: u16,
     pub received: jiff::Timestamp,
+    pub answered: jiff::Timestamp,
 }
 
 impl Call {
@@ -68,6 +69,7 @@ impl Sandbox {
                     uri: text(&event["requestURI"]),
                     code: event["responseStatus"]["code"].as_u64().unwrap_or(0) as u16,
                     received: text(&event["requestReceivedTimestamp"]).parse().unwrap(),
+                    answered: text(&event["stageTimestamp"]).parse().unwrap(),
                 }
             })
             .collect()

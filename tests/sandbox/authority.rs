@@ -1,6 +1,7 @@
 //! A throwaway certificate authority.
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -38,5 +39,6 @@ impl Authority {
 pub fn trusting(pem: &str) -> ClientConfig {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
-    ClientConfig::builder().with_root_certificates(roots).with_no_client_auth()
+    let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into());
+    builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth()
 }

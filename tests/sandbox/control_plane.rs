@@ -85,6 +85,10 @@ impl ControlPlane {
         SocketAddr::from(([127, self.network, 1, u8::try_from(index + 1).expect("too many replicas")], port))
     }
 
+    pub fn api_server_pid(&self) -> u32 {
+        self.processes.lock()[1].pid()
+    }
+
     pub fn restart_api_server(&self) {
         let mut processes = self.processes.lock();
         processes[1].kill();

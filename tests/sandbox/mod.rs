@@ -118,6 +118,10 @@ impl Sandbox {
         self.plane.api_address()
     }
 
+    pub fn api_server_pid(&self) -> u32 {
+        self.plane.api_server_pid()
+    }
+
     /// Kills the API server, starts it again, and waits until it is ready.
     pub fn restart_api_server(&self) {
         self.plane.restart_api_server();
