@@ -1,0 +1,246 @@
+//! What brings an Execution's DeployItems in line with its templates.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::api::{self, DeployItem, Execution, ItemSpec, Items};
+use super::job_error::JobError;
+use super::template::Template;
+use super::timeout::Timeout;
+use super::{names, order, status};
+
+const DEPLOYER_TYPE: &str = "landscaper.gardener.cloud/deployer-type";
+const TARGET_NAME: &str = "landscaper.gardener.cloud/deployer-target-name";
+const RECONCILE_TIME: &str = "landscaper.gardener.cloud/reconcile-time";
+const CACHE_CHARTS: &str = "landscaper.gardener.cloud/cache-helm-charts";
+/// Which labels came from the template, so that they can go with it while other people's stay.
+const TEMPLATE_LABELS: &str = "holdfast.dev/template-labels";
+
+/// The Shoot behind each Target that has one, by the Target's name.
+pub type Shoots = HashMap<String, String>;
+
+#[derive(Default)]
+pub struct Changes<'a> {
+    pub delete: Vec<&'a DeployItem>,
+    pub create: Vec<Revision>,
+    pub update: Vec<(&'a DeployItem, Revision)>,
+    /// `status.deployItemCache` afterwards.
+    pub cache: Value,
+}
+
+/// A DeployItem as it should be.
+#[derive(Serialize)]
+pub struct Revision {
+    pub metadata: ObjectMeta,
+    /// `None` keeps the stored one. Deployers take a new generation for a change, so a spec that means
+    /// the same stays as it is spelled.
+    pub spec: Option<ItemSpec>,
+}
+
+/// Applying the changes and planning again in the same job gives none, so a retry repeats no write.
+pub fn plan<'a>(
+    execution: &Execution,
+    templates: &[Template],
+    items: &'a Items,
+    shoots: &Shoots,
+    now: Timestamp,
+) -> Result<Changes<'a>, JobError> {
+    let order::Assignment { active, mut orphans } = order::assign(templates, items);
+    let mut taken: HashSet<_> = items.keys().cloned().collect();
+    let (mut changes, mut cached) = (Changes::default(), Vec::new());
+    for (template, item) in templates.iter().zip(active) {
+        // Its deployer would uninstall a terminating item, so that one finishes going and a new one follows.
+        orphans.extend(item.filter(|item| item.is_terminating()));
+        let item = item.filter(|item| !item.is_terminating());
+
+        let mut metadata = item.map_or_else(|| fresh(execution, template, &mut taken), |item| item.metadata.clone());
+        describe(&mut metadata, execution, template, shoots, now);
+        cached.push(json!({"specName": template.name, "objectName": metadata.name}));
+        let spec = spec(execution, template)
+            .map_err(|problem| JobError::new("InvalidDeployItem", format!("item {:?}: {problem}", template.name)))?;
+        let spec = Some(spec).filter(|spec| !item.is_some_and(|item| mean_the_same(&item.spec, spec)));
+        match item {
+            None => changes.create.push(Revision { metadata, spec }),
+            Some(item) if item.metadata == metadata && spec.is_none() => {}
+            Some(item) => changes.update.push((item, Revision { metadata, spec })),
+        }
+    }
+    let orphaned: Vec<_> = orphans.iter().map(|item| item.name()).collect();
+    changes.cache = json!({"activeDIs": cached, "orphanedDIs": (!orphaned.is_empty()).then_some(orphaned)});
+    changes.delete = orphans.into_iter().filter(|item| !item.is_terminating()).collect();
+    Ok(changes)
+}
+
+/// The name follows from the job. A creation whose answer was lost, even to a crash, can then only
+/// collide with its repeat, where the API server's random name would make a duplicate.
+fn fresh(execution: &Execution, template: &Template, taken: &mut HashSet<String>) -> ObjectMeta {
+    let prefix = format!("{}-{}-", execution.name(), template.name);
+    let seed = format!("{}/{}/{}", execution.uid(), execution.status.jobs.current, template.name);
+    let mut candidates = (0_u64..).map(|attempt| names::generated(&prefix, &format!("{seed}/{attempt}")));
+    ObjectMeta {
+        name: candidates.find(|name| taken.insert(name.clone())),
+        generate_name: Some(prefix),
+        finalizers: Some(vec![api::FINALIZER.to_owned()]),
+        ..ObjectMeta::default()
+    }
+}
+
+fn describe(metadata: &mut ObjectMeta, execution: &Execution, template: &Template, shoots: &Shoots, now: Timestamp) {
+    let labels = metadata.labels.get_or_insert_default();
+    let annotations = metadata.annotations.get_or_insert_default();
+    for key in annotations.get(TEMPLATE_LABELS).into_iter().flat_map(|keys| keys.split(',')) {
+        labels.remove(key);
+    }
+    labels.extend(template.labels.clone());
+    set(labels, api::TEMPLATE_NAME, Some(&template.name));
+    set(labels, api::MANAGED_BY, Some(execution.name()));
+
+    let label_keys = template.labels.keys().map(String::as_str).collect::<Vec<_>>().join(",");
+    let started = execution.status.transition_times.init_time.clone().unwrap_or_else(|| status::time(now));
+    let shoot = template.deciding_target().and_then(|target| shoots.get(target));
+    set(annotations, api::DEPENDS_ON, Some(&template.depends_on.join(",")));
+    set(annotations, DEPLOYER_TYPE, Some(&template.deployer));
+    set(annotations, TARGET_NAME, template.target_name().or(Some(".noTargetName")));
+    set(annotations, RECONCILE_TIME, Some(&started));
+    set(annotations, api::CLUSTER_NAME, shoot.map(String::as_str));
+    set(annotations, CACHE_CHARTS, execution.annotation(CACHE_CHARTS).filter(|&value| value == "true"));
+    set(annotations, TEMPLATE_LABELS, Some(label_keys.as_str()).filter(|keys| !keys.is_empty()));
+
+    let owner = api::owner_reference(execution);
+    let owner = OwnerReference { controller: Some(true), block_owner_deletion: Some(true), ..owner };
+    api::adopt(metadata, owner, execution.namespace());
+}
+
+fn set(map: &mut BTreeMap<String, String>, key: &str, value: Option<&str>) {
+    match value {
+        Some(value) => map.insert(key.to_owned(), value.to_owned()),
+        None => map.remove(key),
+    };
+}
+
+fn spec(execution: &Execution, template: &Template) -> Result<ItemSpec, String> {
+    Ok(ItemSpec {
+        deployer: template.deployer.clone(),
+        context: if execution.spec.context.is_empty() { "default" } else { &execution.spec.context }.to_owned(),
+        config: Some(template.config()?),
+        target: template.target.clone(),
+        timeout: template.timeout()?.map(|timeout| timeout.to_string()),
+        update_on_change_only: template.update_on_change_only,
+        on_delete: template.on_delete,
+    })
+}
+
+fn mean_the_same(a: &ItemSpec, b: &ItemSpec) -> bool {
+    let timeout = |spec: &ItemSpec| spec.timeout.as_deref().map(str::parse::<Timeout>);
+    let flags = |spec: &ItemSpec| (spec.update_on_change_only, spec.skips_removed_cluster());
+    (&a.deployer, &a.context, &a.target, timeout(a), flags(a), &a.config)
+        == (&b.deployer, &b.context, &b.target, timeout(b), flags(b), &b.config)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fixtures::{NOW, execution, items, stored, template_json, terminating};
+    use super::super::template;
+    use super::*;
+
+    fn with(fields: Value) -> Execution {
+        let mut template = template_json("a", &[]);
+        template.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        execution(json!({"deployItems": [template]}))
+    }
+
+    fn changes<'a>(execution: &Execution, items: &'a Items) -> Changes<'a> {
+        let shoots = Shoots::from([("synced".to_owned(), "foo".to_owned())]);
+        plan(execution, &template::read(execution).unwrap(), items, &shoots, NOW).unwrap()
+    }
+
+    fn created(execution: &Execution) -> DeployItem {
+        stored(changes(execution, &Items::new()).create.remove(0))
+    }
+
+    fn updated(item: DeployItem, execution: &Execution) -> DeployItem {
+        stored(changes(execution, &items([item])).update.remove(0).1)
+    }
+
+    #[test]
+    fn a_spec_is_spelled_as_go_spells_it() {
+        let on_delete = json!({"skipUninstallIfClusterRemoved": false});
+        let config = |n: Value| json!({"apiVersion": "x/v1", "kind": "C", "n": [n, 0.5, null]});
+        let item = created(&with(json!({
+            "timeout": "10m", "target": {"name": "t"}, "updateOnChangeOnly": false, "onDelete": on_delete,
+            "config": config(json!(1.0)),
+        })));
+        let expected = json!({
+            "type": "mock", "context": "default", "timeout": "10m0s", "target": {"name": "t", "namespace": ""},
+            "onDelete": {}, "config": config(json!(1)),
+        });
+        assert_eq!(json!(item.spec), expected);
+    }
+
+    #[test]
+    fn a_spec_that_means_the_same_is_not_rewritten() {
+        let execution = with(json!({"timeout": "600s", "target": {"name": "t"}}));
+        let mut item = created(&execution);
+        let respelled = json!({
+            "type": "mock", "context": "default", "config": {"kind": "C", "apiVersion": "x/v1"}, "timeout": "10m",
+            "target": {"name": "t"}, "updateOnChangeOnly": false, "onDelete": {},
+        });
+        item.body.spec = serde_json::from_value(respelled).unwrap();
+        let items = items([item]);
+        let changes = changes(&execution, &items);
+        assert!(changes.update.is_empty() && changes.create.is_empty() && changes.delete.is_empty());
+    }
+
+    #[test]
+    fn what_leaves_the_template_leaves_the_item_and_other_peoples_labels_stay() {
+        let mut item = created(&with(json!({"labels": {"old": "1", "kept": "1"}, "timeout": "1m"})));
+        item.metadata.labels.get_or_insert_default().insert("theirs".to_owned(), "1".to_owned());
+        let item = updated(item, &with(json!({"labels": {"kept": "2", api::MANAGED_BY: "other"}})));
+        let labels = json!({"kept": "2", "theirs": "1", api::MANAGED_BY: "test", api::TEMPLATE_NAME: "a"});
+        assert_eq!((json!(item.metadata.labels), item.spec.timeout.as_ref()), (labels, None));
+    }
+
+    #[test]
+    fn the_shoots_name_does_not_outlive_its_target_or_the_flag() {
+        let skip = |target, skip| {
+            with(json!({"target": {"name": target}, "onDelete": {"skipUninstallIfClusterRemoved": skip}}))
+        };
+        let item = created(&skip("synced", true));
+        assert_eq!(item.annotation(api::CLUSTER_NAME), Some("foo"));
+        assert_eq!(updated(item.clone(), &skip("plain", true)).annotation(api::CLUSTER_NAME), None);
+        assert_eq!(updated(item, &skip("synced", false)).annotation(api::CLUSTER_NAME), None);
+    }
+
+    #[test]
+    fn a_repeated_creation_takes_the_same_name_and_another_job_another() {
+        let mut execution = with(json!({}));
+        let first = created(&execution);
+        assert_eq!(created(&execution).name(), first.name());
+        execution.body.status.jobs.current = "K".to_owned();
+        assert_ne!(created(&execution).name(), first.name());
+    }
+
+    #[test]
+    fn a_terminating_item_is_succeeded_by_a_new_one() {
+        let execution = with(json!({}));
+        let going = terminating(created(&execution), "");
+        let items = items([going.clone()]);
+        let changes = changes(&execution, &items);
+        assert_ne!(changes.create[0].metadata.name, going.metadata.name);
+        assert_eq!(changes.cache["orphanedDIs"], json!([going.name()]));
+        assert!(changes.update.is_empty() && changes.delete.is_empty());
+    }
+
+    #[test]
+    fn a_duplicate_is_an_orphan() {
+        let execution = with(json!({}));
+        let (first, mut second) = (created(&execution), created(&execution));
+        second.metadata.name = Some("zz".to_owned());
+        let items = items([first, second]);
+        assert_eq!(changes(&execution, &items).delete.iter().map(|item| item.name()).collect::<Vec<_>>(), ["zz"]);
+    }
+}

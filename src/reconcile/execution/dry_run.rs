@@ -1,0 +1,37 @@
+//! What a job would do, as an Event.
+
+use jiff::Timestamp;
+
+use super::api::{self, Execution};
+use super::job_error::Setback;
+use super::landscaper::Landscaper;
+use super::{changes, shoots, template};
+use crate::reconcile::Pass;
+
+pub async fn report(landscaper: &Landscaper, execution: &Execution, pass: &Pass) -> anyhow::Result<()> {
+    if !execution.status.jobs.is_open() {
+        return Ok(());
+    }
+    let job = &execution.status.jobs.current;
+    match foresee(landscaper, execution).await {
+        Ok(work) => pass.inform("DryRun", format!("job {job:?} would {work}")),
+        Err(Setback::Fail(error)) => pass.warn("DryRun", format!("job {job:?} would fail: {}", error.message)),
+        Err(Setback::Retry(error)) => return Err(error),
+    }
+    Ok(())
+}
+
+async fn foresee(landscaper: &Landscaper, execution: &Execution) -> Result<String, Setback> {
+    if api::wants_interrupt(execution) {
+        return Ok("be interrupted".to_owned());
+    }
+    let items = landscaper.items_of(execution).await?;
+    if execution.is_terminating() {
+        return Ok(format!("delete {} DeployItems", items.len()));
+    }
+    let templates = template::read(execution)?;
+    let shoots = shoots::resolve(landscaper, execution.namespace(), &templates).await?;
+    let changes = changes::plan(execution, &templates, &items, &shoots, Timestamp::now())?;
+    let changed = changes.update.iter().filter(|(_, revision)| revision.spec.is_some()).count();
+    Ok(format!("create {}, change {changed} and delete {} DeployItems", changes.create.len(), changes.delete.len()))
+}

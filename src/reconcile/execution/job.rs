@@ -1,0 +1,243 @@
+//! The phase machine: carries one Execution's job as far as it can go.
+//!
+//! ```text
+//! Init ──> Progressing ──> Completing ──> Succeeded     any of the three ──> Failed
+//! InitDelete ──> Deleting ──> finalizer removed         either ──> DeleteFailed
+//! ```
+//!
+//! A phase is stored before its work begins, and all work can be repeated, so a job resumes from any crash.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::api::{self, DeployItem, Execution, FINALIZER, Phase};
+use super::job_error::{JobError, Setback};
+use super::landscaper::{Landscaper, together};
+use super::order::{self, Step};
+use super::progress::{Progress, Watched};
+use super::publish::publish;
+use super::{changes, shoots, status, template};
+use crate::reconcile::{ApiError, Cache, Pass};
+
+/// What is kept of an Execution between passes. All of it was read live.
+pub struct Known {
+    pub execution: Execution,
+    pub progress: Option<Progress>,
+}
+
+pub struct Job<'a> {
+    pub landscaper: &'a Landscaper,
+    pub watched: &'a Cache<Watched>,
+    pub pass: &'a Pass,
+    pub known: &'a mut Known,
+}
+
+impl Job<'_> {
+    /// Returns when the job has ended or waits for a deployer. An error asks for a retry.
+    pub async fn run(&mut self) -> anyhow::Result<()> {
+        if !self.execution().is_terminating() && !self.execution().has_finalizer(FINALIZER) {
+            self.known.execution = self.landscaper.executions.add_finalizer(self.execution(), FINALIZER).await?;
+        }
+        if api::wants_interrupt(self.execution()) {
+            return Ok(self.interrupt().await?);
+        }
+        match self.advance().await {
+            Ok(()) => Ok(()),
+            Err(Setback::Fail(error)) => Ok(self.fail(&error).await?),
+            Err(Setback::Retry(error)) => {
+                if !error.downcast_ref::<ApiError>().is_some_and(ApiError::is_conflict) {
+                    // What stopped the pass may stop this write too, and is the better error to report.
+                    let _ = self.show(Some(&JobError::new("Retrying", format!("{error:#}")))).await;
+                }
+                Err(error)
+            }
+        }
+    }
+
+    async fn advance(&mut self) -> Result<(), Setback> {
+        while self.execution().status.jobs.is_open() {
+            let phase = self.execution().status.phase;
+            let next = match phase {
+                Phase::Init => status::prepared(self.prepare().await?, Timestamp::now()),
+                Phase::Progressing if self.drive(false).await? => status::installed(Timestamp::now()),
+                Phase::Progressing => return self.show(Some(&JobError::unfinished())).await.map_err(retry),
+                Phase::Completing => {
+                    let data_object = publish(self.landscaper, self.execution()).await?;
+                    status::succeeded(self.execution(), &data_object, Timestamp::now())
+                }
+                Phase::InitDelete => {
+                    self.delete_items().await?;
+                    status::enter(Phase::Deleting, Timestamp::now())
+                }
+                Phase::Deleting if self.drive(true).await? => {
+                    let released = self.landscaper.executions.remove_finalizer(self.execution(), FINALIZER).await;
+                    return released.map_err(retry);
+                }
+                Phase::Deleting => return self.show(None).await.map_err(retry),
+                Phase::Succeeded | Phase::Failed | Phase::DeleteFailed | Phase::Unknown => {
+                    status::begin(self.execution(), Timestamp::now())
+                }
+            };
+            self.change_phase(next).await?;
+            if self.execution().status.phase == Phase::Succeeded {
+                self.pass.inform("JobSucceeded", format!("job {:?} succeeded", self.id()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Creates, updates and deletes items, once nothing that can be checked stands against it. Returns the cache.
+    async fn prepare(&self) -> Result<Value, Setback> {
+        let (landscaper, execution) = (self.landscaper, self.execution());
+        let templates = template::read(execution)?;
+        let shoots = shoots::resolve(landscaper, execution.namespace(), &templates).await?;
+        let items = landscaper.items_of(execution).await?;
+        let changes = changes::plan(execution, &templates, &items, &shoots, Timestamp::now())?;
+
+        landscaper.delete(&changes.delete).await?;
+        together(changes.update.iter().map(|(item, revision)| landscaper.update(item, revision)).collect()).await?;
+        together(changes.create.iter().map(|revision| landscaper.create(revision)).collect()).await?;
+        Ok(changes.cache)
+    }
+
+    /// Deleting an item uninstalls nothing yet. The order comes from when each is triggered.
+    async fn delete_items(&self) -> Result<(), ApiError> {
+        let (landscaper, execution) = (self.landscaper, self.execution());
+        let mut items = landscaper.items_of(execution).await?;
+        if api::goes_without_uninstall(execution) {
+            let mark = json!({"metadata": {"annotations": {api::WITHOUT_UNINSTALL: "true"}}});
+            let unmarked = items.values().filter(|item| !api::goes_without_uninstall(item));
+            let marked = together(unmarked.map(|item| landscaper.items.patch(item, mark.clone())).collect()).await?;
+            items.extend(marked.into_iter().map(|item| (item.name().to_owned(), item)));
+        }
+        landscaper.delete(&items.values().filter(|item| !item.is_terminating()).collect::<Vec<_>>()).await
+    }
+
+    /// Starts the items that are due. True once none is left to start or to wait for.
+    async fn drive(&mut self, deleting: bool) -> Result<bool, Setback> {
+        let plan = if deleting { order::uninstall } else { order::install };
+        loop {
+            let Known { execution, progress } = &mut *self.known;
+            let just_listed = progress.is_none();
+            match progress {
+                Some(progress) => progress.refresh(self.landscaper, execution, self.watched).await.map_err(retry)?,
+                None => self.known.progress = Some(self.list(deleting).await?),
+            }
+            let Some(Progress { templates, items }) = &self.known.progress else { continue };
+            let (started, outcome) = match plan(templates, items, self.id()) {
+                Step::Wait => return Ok(false),
+                Step::Install(due) => (self.trigger(&due).await.map_err(retry)?, Ok(())),
+                Step::Uninstall(due) => self.uninstall(&due).await.map_err(retry)?,
+                Step::Done if just_listed => return Ok(true),
+                Step::Fail(error) if just_listed => return Err(error.into()),
+                // An end cannot be taken back, so it is decided on a complete read.
+                Step::Done | Step::Fail(_) => {
+                    self.known.progress = None;
+                    continue;
+                }
+            };
+            self.known.progress.iter_mut().for_each(|progress| progress.remember(started.iter().cloned()));
+            return outcome.map(|()| false).map_err(Setback::Retry);
+        }
+    }
+
+    async fn list(&self, deleting: bool) -> Result<Progress, Setback> {
+        let execution = self.execution();
+        let templates = match template::read(execution) {
+            // A spec that no job could apply must not make the Execution undeletable.
+            Err(error) if deleting => {
+                self.pass.warn(error.reason, format!("deleting in the order last applied, because {}", error.message));
+                Vec::new()
+            }
+            read => read?,
+        };
+        let mut items = self.landscaper.items_of(execution).await.map_err(retry)?;
+        // Triggering an item that appeared since InitDelete would install it.
+        while deleting && items.values().any(|item| !item.is_terminating()) {
+            self.delete_items().await?;
+            items = self.landscaper.items_of(execution).await.map_err(retry)?;
+        }
+        Ok(Progress::new(templates, items))
+    }
+
+    async fn trigger(&self, items: &[&DeployItem]) -> Result<Vec<DeployItem>, ApiError> {
+        let trigger = |item| async move {
+            self.landscaper.items.patch_status(item, status::trigger(item, self.id(), Timestamp::now())).await
+        };
+        together(items.iter().copied().map(trigger).collect()).await
+    }
+
+    /// Returns the triggered items, and why any other has to wait: a garden cluster that does not
+    /// answer holds up only the items that depend on its answer.
+    async fn uninstall(&self, due: &[&DeployItem]) -> Result<(Vec<DeployItem>, anyhow::Result<()>), ApiError> {
+        let (mut released, rest): (Vec<_>, Vec<_>) =
+            due.iter().copied().partition(|item| api::goes_without_uninstall(item));
+        let (mut removed, mut triggered) = (HashMap::new(), Vec::new());
+        let asked = rest.iter().filter_map(|item| shoots::deciding_shoot(item)).collect();
+        let answered = shoots::look_up(self.landscaper, self.execution().namespace(), asked, &mut removed).await;
+        for item in rest {
+            match shoots::deciding_shoot(item).map(|shoot| (shoot, removed.get(shoot))) {
+                None | Some((_, Some(false))) => triggered.push(item),
+                Some((shoot, Some(true))) => {
+                    self.pass.inform(
+                        "UninstallSkipped",
+                        format!("Shoot {shoot:?} is removed; its items are not uninstalled"),
+                    );
+                    released.push(item);
+                }
+                Some((_, None)) => {}
+            }
+        }
+        together(released.iter().map(|item| self.landscaper.items.remove_finalizer(item, FINALIZER)).collect()).await?;
+        Ok((self.trigger(&triggered).await?, answered))
+    }
+
+    /// The annotation goes only once the items are stopped, so that no conflict or crash can lose it.
+    async fn interrupt(&mut self) -> Result<(), ApiError> {
+        let (landscaper, job, now) = (self.landscaper, self.id(), Timestamp::now());
+        let items = landscaper.items_of(self.execution()).await?;
+        let unfinished = items.values().filter(|item| !job.is_empty() && item.status.jobs.finished != job);
+        together(
+            unfinished.map(|item| landscaper.items.patch_status(item, status::interrupt(item, job, now))).collect(),
+        )
+        .await?;
+
+        let done = json!({"metadata": {"annotations": {api::OPERATION: null}}});
+        *self.known = Known { execution: landscaper.executions.patch(self.execution(), done).await?, progress: None };
+        if self.execution().status.jobs.is_open() { self.fail(&JobError::interrupted()).await } else { Ok(()) }
+    }
+
+    async fn fail(&mut self, error: &JobError) -> Result<(), ApiError> {
+        self.change_phase(status::failed(self.execution(), error, Timestamp::now())).await?;
+        self.pass.warn(error.reason, format!("job {:?} failed: {}", self.id(), error.message));
+        Ok(())
+    }
+
+    async fn change_phase(&mut self, status: Value) -> Result<(), ApiError> {
+        let execution = self.landscaper.executions.patch_status(self.execution(), status).await?;
+        *self.known = Known { execution, progress: None };
+        Ok(())
+    }
+
+    async fn show(&mut self, error: Option<&JobError>) -> Result<(), ApiError> {
+        if let Some(status) = status::held_up(self.execution(), error, Timestamp::now()) {
+            self.known.execution = self.landscaper.executions.patch_status(self.execution(), status).await?;
+        }
+        Ok(())
+    }
+
+    fn execution(&self) -> &Execution {
+        &self.known.execution
+    }
+
+    fn id(&self) -> &str {
+        &self.execution().status.jobs.current
+    }
+}
+
+/// While deployers are at work no API error ends the job, since they would go on without it.
+fn retry(error: ApiError) -> Setback {
+    Setback::Retry(error.into())
+}

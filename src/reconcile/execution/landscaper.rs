@@ -1,0 +1,106 @@
+//! Landscaper's objects in the cluster.
+
+use futures::StreamExt;
+use kube::api::{ApiResource, GroupVersionKind};
+use serde_json::{Value, json};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::api::{
+    self, DataObject, DeployItem, Execution, ExecutionBody, ItemBody, ItemSpec, Items, MANAGED_BY, Secret,
+};
+use super::changes::Revision;
+use super::config::Config;
+use super::names;
+use super::shoots::Access;
+use crate::reconcile::{ApiError, Objects, Task, View};
+
+/// How many calls one pass has in flight.
+const CONCURRENT_CALLS: usize = 8;
+const BYTES_IN_FLIGHT: usize = 512 << 10;
+
+pub struct Landscaper {
+    pub executions: Objects<ExecutionBody>,
+    pub items: Objects<ItemBody>,
+    pub data_objects: Objects<DataObject>,
+    pub targets: Objects<Access>,
+    pub target_syncs: Objects<Access>,
+    secrets: Objects<Secret>,
+    room: Semaphore,
+}
+
+impl Landscaper {
+    /// Waits for the kinds that every job needs.
+    pub async fn discover(task: &Task) -> Result<Self, ApiError> {
+        let executions = task.require(api::kind("Execution")).await?;
+        let ApiResource { group, version, .. } = &executions.resource;
+        let sibling = |kind| task.objects(ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)));
+        Ok(Self {
+            targets: sibling("Target"),
+            target_syncs: sibling("TargetSync"),
+            items: task.require(api::kind("DeployItem")).await?,
+            data_objects: task.require(api::kind("DataObject")).await?,
+            secrets: task.objects(ApiResource::erase::<k8s_openapi::api::core::v1::Secret>(&())),
+            room: Semaphore::new(BYTES_IN_FLIGHT),
+            executions,
+        })
+    }
+
+    pub async fn items_of(&self, execution: &Execution) -> Result<Items, ApiError> {
+        // No item can carry a name that is too long for a label, and no selector either.
+        if !names::is_label_value(execution.name()) {
+            return Ok(Items::new());
+        }
+        let items = self.items.list(execution.namespace(), &format!("{MANAGED_BY}={}", execution.name())).await?;
+        Ok(items.into_iter().map(|item| (item.name().to_owned(), item)).collect())
+    }
+
+    /// `name` is a tenant's text.
+    pub async fn secret(&self, namespace: &str, name: &str) -> Result<Option<View<Secret>>, ApiError> {
+        if names::is_object_name(name) { self.secrets.get(namespace, name).await } else { Ok(None) }
+    }
+
+    pub async fn create(&self, revision: &Revision) -> Result<(), ApiError> {
+        let _room = self.room_for(revision.spec.iter()).await;
+        self.items.create(json!(revision)).await.map(drop)
+    }
+
+    pub async fn update(&self, item: &DeployItem, revision: &Revision) -> Result<(), ApiError> {
+        let _room = self.room_for(revision.spec.iter().chain([&item.spec])).await;
+        let edit = |whole: &mut Value| {
+            whole["metadata"] = json!(revision.metadata);
+            if let Some(spec) = &revision.spec {
+                whole["spec"] = json!(spec);
+            }
+        };
+        self.items.replace(item, edit).await.map(drop)
+    }
+
+    /// A write holds its configurations parsed, so large ones take turns, across all Executions.
+    async fn room_for(&self, specs: impl Iterator<Item = &ItemSpec>) -> Option<SemaphorePermit<'_>> {
+        let bytes: usize = specs.filter_map(|spec| spec.config.as_ref()).map(Config::size).sum();
+        self.room.acquire_many(bytes.min(BYTES_IN_FLIGHT) as u32).await.ok()
+    }
+
+    /// Deletes none of `items` unless admission lets all of them go: a deletion cannot be taken back.
+    pub async fn delete(&self, items: &[&DeployItem]) -> Result<(), ApiError> {
+        together(items.iter().map(|item| self.items.rehearse_delete(item)).collect()).await?;
+        together(items.iter().map(|item| self.items.delete(item)).collect()).await.map(drop)
+    }
+}
+
+/// Makes a few calls at a time, and gives their answers in order.
+///
+/// A conflict concerns one object, so it is reported only once the others are done. Otherwise every
+/// conflict would cost a pass, and every pass a list.
+pub async fn together<T>(calls: Vec<impl Future<Output = Result<T, ApiError>>>) -> Result<Vec<T>, ApiError> {
+    let mut calls = futures::stream::iter(calls).buffered(CONCURRENT_CALLS);
+    let (mut answers, mut conflict) = (Vec::new(), None);
+    while let Some(answer) = calls.next().await {
+        match answer {
+            Ok(answer) => answers.push(answer),
+            Err(error) if error.is_conflict() => conflict = Some(error),
+            Err(error) => return Err(error),
+        }
+    }
+    conflict.map_or(Ok(answers), Err)
+}

@@ -1,0 +1,287 @@
+//! Which DeployItems a job starts next.
+//!
+//! A deployer works on an item while its `jobID` differs from its `jobIDFinished`, so handing an item
+//! the job's ID is what starts it. On a terminating item the same trigger means uninstall.
+
+use std::collections::{HashMap, HashSet};
+
+use super::api::{DeployItem, Items, Phase, recorded_dependencies, template_of};
+use super::graph;
+use super::job_error::JobError;
+use super::template::Template;
+
+#[derive(Debug)]
+pub enum Step<'a> {
+    Install(Vec<&'a DeployItem>),
+    Uninstall(Vec<&'a DeployItem>),
+    Wait,
+    Done,
+    Fail(JobError),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Class {
+    Succeeded,
+    Failed,
+    Running,
+    Runnable,
+    Pending,
+}
+
+/// Which item belongs to which template.
+pub struct Assignment<'a> {
+    /// One entry for each template, in their order.
+    pub active: Vec<Option<&'a DeployItem>>,
+    /// Items without a template, and duplicates.
+    pub orphans: Vec<&'a DeployItem>,
+}
+
+/// A terminating item cannot be installed again, so any other item of the same template comes first.
+pub fn assign<'a>(templates: &[Template], items: &'a Items) -> Assignment<'a> {
+    let index = positions(templates);
+    let mut assignment = Assignment { active: vec![None; templates.len()], orphans: Vec::new() };
+    let (terminating, live): (Vec<_>, Vec<_>) = items.values().partition(|item| item.is_terminating());
+    for item in live.into_iter().chain(terminating) {
+        match index.get(template_of(item)).map(|&at| &mut assignment.active[at]) {
+            Some(slot @ None) => *slot = Some(item),
+            _ => assignment.orphans.push(item),
+        }
+    }
+    assignment
+}
+
+/// The next step of a job that installs. Orphans go first: they may hold what their successors need.
+pub fn install<'a>(templates: &[Template], items: &'a Items, job: &str) -> Step<'a> {
+    let Assignment { active, mut orphans } = assign(templates, items);
+    // One that lost its template during this job is left for the next.
+    orphans.retain(|item| item.is_terminating());
+    if !orphans.is_empty() {
+        return remove(&[], &orphans, job);
+    }
+    let classes = classify_for_install(templates, &active, job);
+    let problem = |at: usize| match active[at] {
+        Some(item) if !item.is_terminating() => failure_of(item),
+        _ => vanished(&templates[at]),
+    };
+    let runnable: Vec<_> = having(&classes, Class::Runnable).filter_map(|at| active[at]).collect();
+    match halt(&classes, problem) {
+        Some(step) => step,
+        None if !runnable.is_empty() => Step::Install(runnable),
+        None if classes.contains(&Class::Running) => Step::Wait,
+        None => Step::Done,
+    }
+}
+
+/// The next step of a job that deletes. Items without a template are ordered by what they last depended on.
+pub fn uninstall<'a>(templates: &[Template], items: &'a Items, job: &str) -> Step<'a> {
+    remove(templates, &items.values().collect::<Vec<_>>(), job)
+}
+
+fn remove<'a>(templates: &[Template], items: &[&'a DeployItem], job: &str) -> Step<'a> {
+    let dependencies = dependencies(templates, items);
+    let classes = classify_for_removal(items, &dependencies, job);
+    let mut next: Vec<_> = having(&classes, Class::Runnable).collect();
+    if next.is_empty() && !classes.contains(&Class::Running) {
+        // Items left by different specs can form a cycle. No order is right then, and failing would be forever.
+        next.extend(graph::cycle(&dependencies).and_then(|cycle| cycle.first().copied()));
+    }
+    match halt(&classes, |at| failure_of(items[at])) {
+        Some(step) => step,
+        None if items.is_empty() => Step::Done,
+        None if next.is_empty() => Step::Wait,
+        None => Step::Uninstall(next.into_iter().map(|at| items[at]).collect()),
+    }
+}
+
+/// One failure stops every branch, and ends the job once nothing runs.
+fn halt<'a>(classes: &[Class], problem: impl Fn(usize) -> String) -> Option<Step<'a>> {
+    classes.contains(&Class::Failed).then(|| {
+        if classes.contains(&Class::Running) {
+            return Step::Wait;
+        }
+        let problems = having(classes, Class::Failed).map(problem);
+        Step::Fail(JobError::listing("DeployItemsFailed", problems).for_information())
+    })
+}
+
+fn classify_for_install(templates: &[Template], active: &[Option<&DeployItem>], job: &str) -> Vec<Class> {
+    let own = |item: &Option<&DeployItem>| match item {
+        Some(item) if item.status.jobs.current == job && item.status.jobs.finished != job => Class::Running,
+        Some(item) if item.is_terminating() => Class::Failed,
+        Some(item) if item.status.jobs.current != job => Class::Pending,
+        Some(item) if item.status.phase == Phase::Succeeded => Class::Succeeded,
+        _ => Class::Failed,
+    };
+    let mut classes: Vec<_> = active.iter().map(own).collect();
+    let succeeded: HashSet<_> = having(&classes, Class::Succeeded).map(|at| &templates[at].name).collect();
+    for (class, template) in classes.iter_mut().zip(templates) {
+        if *class == Class::Pending && template.depends_on.iter().all(|name| succeeded.contains(name)) {
+            *class = Class::Runnable;
+        }
+    }
+    classes
+}
+
+/// An item has succeeded when it is gone, so none of these has.
+fn classify_for_removal(items: &[&DeployItem], dependencies: &[Vec<usize>], job: &str) -> Vec<Class> {
+    let needed: HashSet<_> = dependencies.iter().flatten().collect();
+    let class = |(at, item): (usize, &&DeployItem)| match &item.status {
+        status if status.jobs.current != job && needed.contains(&at) => Class::Pending,
+        status if status.jobs.current != job => Class::Runnable,
+        status if status.jobs.finished == job && matches!(status.phase, Phase::Failed | Phase::DeleteFailed) => {
+            Class::Failed
+        }
+        _ => Class::Running,
+    };
+    items.iter().enumerate().map(class).collect()
+}
+
+/// For each item, the positions of the items that it depends on.
+fn dependencies(templates: &[Template], items: &[&DeployItem]) -> Vec<Vec<usize>> {
+    let index = positions(templates);
+    let mut by_template: HashMap<_, Vec<_>> = HashMap::new();
+    for (at, item) in items.iter().enumerate() {
+        by_template.entry(template_of(item)).or_default().push(at);
+    }
+    let of = |item: &&DeployItem| {
+        let names: Vec<_> = match index.get(template_of(item)) {
+            Some(&at) => templates[at].depends_on.iter().map(String::as_str).collect(),
+            None => recorded_dependencies(item).collect(),
+        };
+        names.into_iter().filter_map(|name| by_template.get(name)).flatten().copied().collect()
+    };
+    items.iter().map(of).collect()
+}
+
+fn positions(templates: &[Template]) -> HashMap<&str, usize> {
+    templates.iter().enumerate().map(|(at, template)| (template.name.as_str(), at)).collect()
+}
+
+fn having(classes: &[Class], wanted: Class) -> impl Iterator<Item = usize> {
+    (0..classes.len()).filter(move |&at| classes[at] == wanted)
+}
+
+fn failure_of(item: &DeployItem) -> String {
+    let cause = item.status.last_error.as_ref().map(|error| format!(": {}", error.message)).unwrap_or_default();
+    format!("item {:?} ({}) failed{cause}", template_of(item), item.name())
+}
+
+pub fn vanished(template: &Template) -> String {
+    format!("item {:?} lost its DeployItem during the job; a new job creates it again", template.name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fixtures::{item, items, template, terminating};
+    use super::*;
+
+    fn old(name: &str) -> DeployItem {
+        item(name, "old", "old", Phase::Succeeded)
+    }
+
+    fn running(name: &str, phase: Phase) -> DeployItem {
+        item(name, "J", "old", phase)
+    }
+
+    fn finished(name: &str, phase: Phase) -> DeployItem {
+        item(name, "J", "J", phase)
+    }
+
+    /// Templates written as `c:ab`, where c depends on a and b.
+    fn spec(text: &str) -> Vec<Template> {
+        let one = |word: &str| {
+            let (name, on) = word.split_once(':').unwrap_or((word, ""));
+            template(name, &on.split("").filter(|name| !name.is_empty()).collect::<Vec<_>>())
+        };
+        text.split_whitespace().map(one).collect()
+    }
+
+    fn told(step: Step) -> String {
+        let names = |items: Vec<&DeployItem>| items.iter().map(|item| item.name()).collect::<Vec<_>>().join(" ");
+        match step {
+            Step::Install(items) => format!("install {}", names(items)),
+            Step::Uninstall(items) => format!("uninstall {}", names(items)),
+            Step::Fail(failure) => failure.message,
+            other => format!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn items_are_classified_for_installation_as_landscaper_does() {
+        use Class::*;
+        let templates = spec("a b:a c:a d e:ac f:ad g:f h i missing");
+        let done = [finished("a", Phase::Succeeded), finished("b", Phase::Failed), finished("c", Phase::Succeeded)];
+        let busy = [running("h", Phase::Succeeded), running("i", Phase::Failed)];
+        let items = items(done.into_iter().chain(["d", "e", "f", "g"].map(old)).chain(busy));
+        assert_eq!(
+            classify_for_install(&templates, &assign(&templates, &items).active, "J"),
+            [Succeeded, Failed, Succeeded, Runnable, Runnable, Pending, Pending, Running, Running, Failed]
+        );
+    }
+
+    #[test]
+    fn items_are_classified_for_deletion_as_landscaper_does() {
+        use Class::*;
+        let templates = spec("a:cf b c:e d:f e f:g g h i j");
+        let busy = [running("h", Phase::Succeeded), running("i", Phase::Failed), finished("j", Phase::Succeeded)];
+        let items = items([finished("b", Phase::Failed)].into_iter().chain(["d", "e", "f", "g"].map(old)).chain(busy));
+        let items: Vec<_> = items.values().collect();
+        assert_eq!(
+            classify_for_removal(&items, &dependencies(&templates, &items), "J"),
+            [Failed, Runnable, Runnable, Pending, Pending, Running, Running, Running]
+        );
+    }
+
+    #[test]
+    fn a_failure_halts_independent_branches_and_waits_for_what_runs() {
+        let state = |b| items([finished("a", Phase::Failed), b, old("c")]);
+        assert_eq!(told(install(&spec("a b c"), &state(running("b", Phase::Progressing)), "J")), "Wait");
+        let quiet = state(finished("b", Phase::Succeeded));
+        assert_eq!(told(install(&spec("a b c"), &quiet, "J")), r#"item "a" (a) failed"#);
+    }
+
+    #[test]
+    fn orphans_go_first_in_the_reverse_of_their_recorded_order() {
+        let mut items = items([old("a"), terminating(old("b"), ""), terminating(old("c"), "a,b")]);
+        for (gone, next) in [("", "uninstall c"), ("c", "uninstall b"), ("b", "install a")] {
+            items.remove(gone);
+            assert_eq!(told(install(&spec("a"), &items, "J")), next);
+        }
+    }
+
+    #[test]
+    fn a_failed_orphan_fails_the_job() {
+        let items = items([old("a"), terminating(finished("b", Phase::DeleteFailed), "")]);
+        assert_eq!(told(install(&spec("a"), &items, "J")), r#"item "b" (b) failed"#);
+    }
+
+    #[test]
+    fn deletion_waits_for_orphans_too() {
+        let items = items([terminating(old("a"), ""), terminating(old("b"), "a")]);
+        assert_eq!(told(uninstall(&spec("a"), &items, "J")), "uninstall b");
+    }
+
+    #[test]
+    fn deletion_follows_the_current_spec_over_what_was_recorded() {
+        let items = items([terminating(old("a"), ""), terminating(old("b"), "a")]);
+        assert_eq!(told(uninstall(&spec("a:b b"), &items, "J")), "uninstall a");
+    }
+
+    #[test]
+    fn a_cycle_among_leftovers_is_broken_inside_the_cycle() {
+        let items = items([terminating(old("a"), ""), terminating(old("b"), "a,c"), terminating(old("c"), "b")]);
+        assert_eq!(told(uninstall(&[], &items, "J")), "uninstall b");
+    }
+
+    #[test]
+    fn an_item_deleted_during_the_job_fails_it_and_is_not_uninstalled() {
+        for state in [items([]), items([terminating(old("a"), "")])] {
+            assert!(told(install(&spec("a"), &state, "J")).starts_with(r#"item "a" lost its DeployItem"#));
+        }
+    }
+
+    #[test]
+    fn an_item_that_loses_its_template_during_the_job_is_left_alone() {
+        assert_eq!(told(install(&spec("a"), &items([finished("a", Phase::Succeeded), old("b")]), "J")), "Done");
+    }
+}

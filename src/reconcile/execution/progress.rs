@@ -1,0 +1,58 @@
+//! What a waiting job remembers of its items.
+//!
+//! A chain of n items takes n passes, so listing in each would read n² items. Acting on the watch's
+//! cache instead could mistake an item that it has not seen yet for one that is gone. So a job lists
+//! once, and the cache only says which items to read again.
+
+use serde::Deserialize;
+
+use super::api::{DeployItem, Execution, Items, MANAGED_BY};
+use super::landscaper::{Landscaper, together};
+use super::template::Template;
+use crate::reconcile::{ApiError, Cache, Key};
+
+/// A watched DeployItem, of which only the metadata is kept.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Watched {}
+
+pub struct Progress {
+    pub templates: Vec<Template>,
+    pub items: Items,
+}
+
+impl Progress {
+    /// Configurations are most of the size, and have no say in the order.
+    pub fn new(mut templates: Vec<Template>, items: Items) -> Self {
+        templates.iter_mut().for_each(|template| template.config = None);
+        let mut progress = Self { templates, items: Items::new() };
+        progress.remember(items.into_values());
+        progress
+    }
+
+    pub fn remember(&mut self, items: impl IntoIterator<Item = DeployItem>) {
+        for mut item in items {
+            item.body.spec.config = None;
+            self.items.insert(item.name().to_owned(), item);
+        }
+    }
+
+    pub async fn refresh(
+        &mut self,
+        landscaper: &Landscaper,
+        execution: &Execution,
+        watched: &Cache<Watched>,
+    ) -> Result<(), ApiError> {
+        let is_current = |item: &DeployItem| {
+            let seen = watched.get(&Key::of(item));
+            seen.is_some_and(|seen| seen.metadata.resource_version == item.metadata.resource_version)
+        };
+        let changed: Vec<_> = self.items.values().filter(|item| !is_current(item)).map(Key::of).collect();
+        let read =
+            together(changed.iter().map(|key| landscaper.items.get(&key.namespace, &key.name)).collect()).await?;
+        for key in &changed {
+            self.items.remove(&key.name);
+        }
+        self.remember(read.into_iter().flatten().filter(|item| item.label(MANAGED_BY) == Some(execution.name())));
+        Ok(())
+    }
+}

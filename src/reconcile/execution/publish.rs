@@ -1,0 +1,59 @@
+//! Gathers the items' exports and writes them to the Execution's DataObject.
+
+use serde_json::{Map, Value, json};
+
+use super::api::{DeployItem, Execution, OBJECT_LIMIT};
+use super::job_error::{JobError, Setback};
+use super::landscaper::Landscaper;
+use super::{export, names, order, template};
+
+/// Returns the DataObject's name. It is written even without exports, since the Installation expects it.
+pub async fn publish(landscaper: &Landscaper, execution: &Execution) -> Result<String, Setback> {
+    let data = gather(landscaper, execution).await?;
+    let name = names::data_object(execution.name());
+    let existing = landscaper.data_objects.get(execution.namespace(), &name).await?;
+    let metadata = export::metadata(execution, existing.as_ref().map(|object| &object.metadata), &data);
+    match existing {
+        None => drop(landscaper.data_objects.create(json!({"metadata": metadata, "data": data})).await?),
+        Some(existing) if existing.metadata == metadata && existing.data == data => {}
+        // A merge patch would drop the nulls that stand for items without exports.
+        Some(existing) => {
+            let edit = |whole: &mut Value| (whole["metadata"], whole["data"]) = (json!(metadata), data);
+            landscaper.data_objects.replace(&existing, edit).await?;
+        }
+    }
+    Ok(name)
+}
+
+/// One Secret at a time, so that exports past the limit are refused before they fill the memory.
+async fn gather(landscaper: &Landscaper, execution: &Execution) -> Result<Value, Setback> {
+    let templates = template::read(execution)?;
+    let items = landscaper.items_of(execution).await?;
+    let (mut exports, mut size) = (Map::new(), 0);
+    for (template, item) in templates.iter().zip(order::assign(&templates, &items).active) {
+        let item = item.ok_or_else(|| JobError::new("DeployItemsFailed", order::vanished(template)))?;
+        let export = read(landscaper, &template.name, item).await?;
+        size += export.to_string().len();
+        if size > OBJECT_LIMIT {
+            let message = format!("with item {:?} the exports exceed {OBJECT_LIMIT} bytes", template.name);
+            return Err(JobError::new("UnusableExport", message).into());
+        }
+        exports.insert(template.name.clone(), export);
+    }
+    Ok(exports.into())
+}
+
+async fn read(landscaper: &Landscaper, template: &str, item: &DeployItem) -> Result<Value, Setback> {
+    let Some(reference) = &item.status.export_ref else { return Ok(Value::Null) };
+    let unusable = |problem: &str| {
+        JobError::new("UnusableExport", format!("item {template:?} exports Secret {:?}, but {problem}", reference.name))
+    };
+    // Whoever can write an item's status could otherwise read any Secret through Holdfast.
+    if !["", item.namespace()].contains(&reference.namespace.as_str()) {
+        return Err(unusable("it is outside the Execution's namespace").into());
+    }
+    let secret = landscaper.secret(item.namespace(), &reference.name).await?;
+    let secret = secret.ok_or_else(|| unusable("it does not exist"))?;
+    let content = secret.data.get(export::SECRET_KEY).map_or(&[][..], |content| &content.0);
+    Ok(export::parse(content).map_err(|problem| unusable(&problem))?)
+}
