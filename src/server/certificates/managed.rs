@@ -109,7 +109,7 @@ impl Managed {
             None => Ok(()),
         };
         // A Secret that cannot be renewed must not keep a good CA out of an empty caBundle.
-        let publishable = change.is_none() || (stored_outcome.is_err() && self.serves_under(&stored.trust));
+        let publishable = change.is_none() || (stored_outcome.is_err() && situation.may_publish());
         let outdated = entries.iter().any(|entry| ca_bundle(entry) != bundle);
         if let Some(configuration) = configuration.as_ref().filter(|_| publishable && outdated) {
             self.publish(configuration, bundle).await?;
@@ -125,10 +125,6 @@ impl Managed {
 
     fn situation<'a>(&'a self, stored: &'a Stored, bundles: &'a [Vec<Certificate>], now: Timestamp) -> Situation<'a> {
         Situation { terms: &self.terms, stored, bundles, serving: self.serving.as_ref(), now }
-    }
-
-    fn serves_under(&self, trust: &[Certificate]) -> bool {
-        self.serving.as_ref().is_some_and(|serving| trust.contains(&serving.authority))
     }
 
     fn adopt(&mut self, stored: &Stored, bundles: &[Vec<Certificate>], now: Timestamp) -> anyhow::Result<()> {

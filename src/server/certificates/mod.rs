@@ -8,6 +8,8 @@ mod issue;
 pub mod managed;
 mod plan;
 mod stored;
+#[cfg(test)]
+mod tests;
 mod x509;
 
 use std::sync::Arc;

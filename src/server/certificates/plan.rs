@@ -108,6 +108,12 @@ impl Situation<'_> {
         (trust != stored.trust).then_some(Change::Trust(trust))
     }
 
+    /// Whether the stored CAs would do as the caBundle, even though the Secret needs a change.
+    pub fn may_publish(&self) -> bool {
+        let pair = self.serving.map(|serving| &serving.pair).or(self.stored.pair.as_ref());
+        pair.is_some_and(|pair| pair.vouched_for_by(&self.stored.trust, &self.terms.host, self.now).is_some())
+    }
+
     /// When the stored pair is due for renewal: with a third of a lifetime left. `None` if it is unusable.
     pub fn renewal(&self) -> Option<Timestamp> {
         let (pair, authority) = (self.stored.pair.as_ref()?, &self.stored.authority.as_ref()?.certificate);

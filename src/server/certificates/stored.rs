@@ -3,6 +3,7 @@
 //! This is a stored format, described in `docs/certificates.md`: every later version must read it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use k8s_openapi::ByteString;
 
@@ -29,7 +30,7 @@ pub struct Stored {
 #[derive(Clone, Debug)]
 pub struct Authority {
     pub certificate: Certificate,
-    pub key: std::sync::Arc<rcgen::KeyPair>,
+    pub key: Arc<rcgen::KeyPair>,
 }
 
 impl Stored {
@@ -48,7 +49,9 @@ impl Authority {
     fn read(certificate: &Certificate, key: &[u8]) -> Option<Self> {
         let key = rcgen::KeyPair::from_pem(str::from_utf8(key).ok()?).ok()?;
         let (_, parsed) = x509_parser::parse_x509_certificate(&certificate.der).ok()?;
+        // Under a restricted CA, a new certificate could be as useless as the one that it replaces.
         let can_sign = parsed.is_ca()
+            && matches!((parsed.name_constraints(), parsed.extended_key_usage()), (Ok(None), Ok(None)))
             && parsed.public_key().subject_public_key.data == key.public_key_raw()
             && parsed.verify_signature(None).is_ok();
         can_sign.then(|| Self { certificate: certificate.clone(), key: key.into() })

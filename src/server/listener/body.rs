@@ -141,3 +141,73 @@ pub async fn collect<'a>(
     }
     Ok((buffer.into(), claim))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::pin::pin;
+
+    use futures::{FutureExt, poll, stream};
+    use http_body_util::{Full, StreamBody};
+    use hyper::body::Frame;
+
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+    const LIMITS: Limits = Limits { body: 2 * MIB, budget: 5 * MIB, ..Limits::WEBHOOK };
+
+    fn sized(length: usize) -> Full<Bytes> {
+        Full::new(vec![b'x'; length].into())
+    }
+
+    fn chunked(bytes: &[u8], size: usize) -> impl Body<Data = Bytes> + Unpin {
+        let frames = bytes.chunks(size).map(|chunk| Ok::<_, Infallible>(Frame::data(Bytes::copy_from_slice(chunk))));
+        StreamBody::new(stream::iter(frames))
+    }
+
+    #[tokio::test]
+    async fn a_body_arrives_unchanged_however_it_is_cut() {
+        let budget = Budget::new(LIMITS.budget, Gauge::default());
+        for length in [0, 1, ORDINARY, ORDINARY + 1, LIMITS.body] {
+            let sent: Vec<u8> = (0..length).map(|index| (index % 251) as u8).collect();
+            for size in [1000, ORDINARY, LIMITS.body] {
+                let (received, claim) = collect(&mut chunked(&sent, size), &LIMITS, &budget).await.unwrap();
+                assert!(received == sent, "{length} bytes in chunks of {size}");
+                assert_eq!(claim.is_some(), length > ORDINARY);
+            }
+        }
+        assert_eq!(budget.used.get(), 0);
+    }
+
+    #[tokio::test]
+    async fn one_byte_past_the_limit_is_refused_with_or_without_a_length() {
+        let budget = Budget::new(LIMITS.budget, Gauge::default());
+        let refusal = Some(Refusal::TooLarge(LIMITS.body));
+        assert_eq!(collect(&mut sized(LIMITS.body + 1), &LIMITS, &budget).await.err(), refusal);
+        assert_eq!(collect(&mut chunked(&vec![0; LIMITS.body + 1], 1000), &LIMITS, &budget).await.err(), refusal);
+        assert_eq!(budget.used.get(), 0);
+    }
+
+    #[tokio::test]
+    async fn a_large_body_waits_for_the_budget_while_smaller_ones_pass_it() {
+        let budget = Budget::new(LIMITS.budget, Gauge::default());
+        let take = async |length| collect(&mut sized(length), &LIMITS, &budget).await.unwrap();
+        let (first, _second) = (take(2 * MIB).await, take(2 * MIB).await);
+        let mut third = pin!(take(2 * MIB));
+        assert!(poll!(&mut third).is_pending());
+
+        let _smaller = take(MIB).now_or_never().unwrap();
+        assert_eq!(budget.used.get(), LIMITS.budget as i64);
+        assert!(take(ORDINARY).now_or_never().is_some());
+
+        drop(first);
+        assert_eq!(third.await.0.len(), 2 * MIB);
+    }
+
+    #[tokio::test]
+    async fn waiting_for_the_budget_has_an_end() {
+        let budget = Budget::new(0, Gauge::default());
+        let limits = Limits { step: Duration::from_millis(10), ..LIMITS };
+        assert_eq!(collect(&mut sized(MIB), &limits, &budget).await.err(), Some(Refusal::Busy));
+    }
+}

@@ -213,3 +213,44 @@ impl Drop for Exchange<'_> {
         activity.enter(Phase::Idle);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Who goes, among peers listed from the longest silent: `s`talled, `i`dle, `a`nswering or on HTTP/`2`.
+    fn surplus_of(peers: &str, seats: usize) -> Option<u64> {
+        let start = Instant::now();
+        let activity = |(id, kind)| {
+            let new = Activity::new(start + Duration::from_secs(id));
+            let seats = if kind == '2' { 8 } else { 1 };
+            (id, Activity { proven: kind != 's', answering: usize::from(kind == 'a'), seats, ..new })
+        };
+        surplus(&(0..).zip(peers.chars()).map(activity).collect::<Vec<_>>(), seats)
+    }
+
+    #[test]
+    fn nobody_goes_while_there_are_seats() {
+        assert_eq!(surplus_of("iissaass", 8), None);
+    }
+
+    #[test]
+    fn a_flood_of_stalled_peers_displaces_its_own_oldest() {
+        assert_eq!(surplus_of("iiassssss", 8), Some(3));
+    }
+
+    #[test]
+    fn a_house_full_of_idle_peers_lets_newcomers_shake_hands() {
+        assert_eq!(surplus_of("iiiiiiiss", 8), Some(0));
+    }
+
+    #[test]
+    fn a_review_under_way_is_never_cut_off() {
+        assert_eq!(surplus_of("aaaaaaaas", 8), Some(8));
+    }
+
+    #[test]
+    fn http2_pays_for_its_streams() {
+        assert_eq!(surplus_of("2s", 8), Some(0));
+    }
+}

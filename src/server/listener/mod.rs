@@ -7,6 +7,8 @@
 
 mod body;
 mod connections;
+#[cfg(test)]
+mod tests;
 
 use std::convert::Infallible;
 use std::pin::pin;
@@ -69,7 +71,8 @@ impl Limits {
         step: Duration::from_secs(10),
         // The API server hangs up after 90 s. If we did so first, its next review could cross our goodbye.
         idle: Duration::from_secs(120),
-        drain: Duration::from_secs(15),
+        // No API server waits longer for a webhook.
+        drain: Duration::from_secs(30),
     };
 }
 
@@ -228,6 +231,7 @@ impl Server {
             }
             Err(refusal) => {
                 self.stats.refused_bodies.get_or_create(&[("reason", refusal.reason())]).inc();
+                tracing::debug!(%refusal, "refused a request");
                 if http1 && refusal.peer_is_still_sending() {
                     // Closing a socket with unread data resets it, and the peer would never read why.
                     let discard = async move { while let Some(Ok(_)) = incoming.frame().await {} };
