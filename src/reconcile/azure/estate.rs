@@ -133,14 +133,27 @@ impl Estate {
             other.map(Cluster::to_string).or_else(|| self.twin(resource, subscription).map(Resource::to_string))
         } else if [NETWORK, SUBNET, aso::NAT_GATEWAY].iter().any(|kind| resource.is(kind)) {
             // Which subnets and gateways of a shared network the other cluster needs is not recorded.
-            let (group, name) = cluster.networks().next()?;
-            let name = if resource.is(&NETWORK) { resource.azure_name() } else { name };
-            let is_it = |(g, n): (&str, &str)| same_name(g, group) && !n.is_empty() && same_name(n, name);
-            let mut others = self.others_using(cluster, subscription, group);
-            others.find(|other| other.networks().any(is_it)).map(Cluster::to_string)
+            let (stated_group, stated_name) = cluster.networks().next()?;
+            let actual = self.network_of(resource);
+            let actual = actual.map(|name| (located.map_or(stated_group, |(_, group)| group), name));
+            let stated = (!resource.is(&NETWORK)).then_some((stated_group, stated_name));
+            let other = actual.into_iter().chain(stated).find_map(|(group, name)| {
+                let is_it = |(g, n): (&str, &str)| same_name(g, group) && !n.is_empty() && same_name(n, name);
+                self.others_using(cluster, subscription, group).find(|other| other.networks().any(is_it))
+            });
+            other.map(Cluster::to_string)
         } else {
             None
         }
+    }
+
+    /// The Azure name of the virtual network that a resource is, or is a subnet of.
+    fn network_of<'a>(&'a self, resource: &'a Resource) -> Option<&'a str> {
+        let network = match &resource.spec.owner.name {
+            Some(parent) if resource.is(&SUBNET) => self.find(&NETWORK, resource.namespace(), parent),
+            _ => resource.is(&NETWORK).then_some(resource),
+        };
+        network.map(Resource::azure_name)
     }
 
     fn twin(&self, group: &Resource, subscription: &str) -> Option<&Resource> {

@@ -48,7 +48,10 @@ pub fn forecasts(situation: Situation<'_>) -> Vec<Forecast<'_>> {
         );
         Forecast { group, owned, keep, note }
     };
-    groups(situation).map(forecast).collect()
+    // Until Azure has a group that Holdfast is creating, "retained" would be true and would mislead.
+    let managing = situation.cluster.manager() == Manager::Holdfast;
+    let is_new = |group: &Resource| managing && situation.owns(group) && group.status.id.is_none();
+    groups(situation).filter(|group| !is_new(group)).map(forecast).collect()
 }
 
 fn keep(situation: Situation<'_>, group: &Resource) -> Option<Keep> {

@@ -163,6 +163,14 @@ fn a_network_is_retained_only_if_the_other_cluster_runs_in_it() {
 }
 
 #[test]
+fn a_shared_network_keeps_its_subnets_even_if_the_spec_does_not_name_it() {
+    let resources = [group("rg"), child(&NETWORK, "vnet", "rg"), child(&SUBNET, "subnet", "vnet")];
+    let mut world = World::new(with(cluster(), json!({"spec": {"networkSpec": null}})), resources);
+    world.neighbours.push(neighbour(json!({"networkSpec": {"vnet": {"resourceGroup": "rg", "name": "vnet"}}})));
+    assert!(world.delete().deleted.is_empty());
+}
+
+#[test]
 fn one_group_that_stays_keeps_the_other() {
     let mut world = World::new(with_network_group(cluster(), "net"), [group("rg"), foreign(group("net"))]);
     assert_retained(&mut world, "rg", "all or none");

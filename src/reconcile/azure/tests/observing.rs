@@ -67,6 +67,11 @@ fn holdfast_promises_to_retain_a_group_only_once_it_holds_the_cluster() {
 }
 
 #[test]
+fn a_group_that_is_being_created_gets_no_forecast() {
+    assert!(World::new(cluster(), []).settle().look(|situation| forecasts(situation).is_empty()));
+}
+
+#[test]
 fn a_missing_group_is_not_managed() {
     assert!(!World::new(with_network_group(capz_cluster(), "net"), [group("rg")]).look(|s| s.all_groups_managed()));
 }

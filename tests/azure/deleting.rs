@@ -1,0 +1,188 @@
+//! The deletion of clusters that Holdfast manages.
+
+use serde_json::{Value, json};
+
+use super::operator::{DATABASE, POLICY};
+use super::site::{RULED, Site, annotations, by_holdfast, policy, sandbox};
+use crate::sandbox::{client::in_parallel, object};
+
+#[test]
+fn a_managed_group_goes_whole_after_the_machines_and_before_the_cluster() {
+    let sandbox = sandbox();
+    let mut site = Site::new(&sandbox);
+    let (cluster, machine) = (site.managed_cluster(), site.machine());
+    site.network(&cluster);
+    site.operator.locked.insert(site.name.clone());
+
+    site.admin.delete(&cluster).ok();
+    site.until_condition(&cluster, "Machine worker");
+    assert_eq!(site.get(&site.group())["metadata"]["deletionTimestamp"], Value::Null);
+
+    site.admin.delete(&machine).ok();
+    assert_eq!(site.until_condition(&cluster, "ScopeLocked")["reason"], "DeletionFailed");
+    site.until_event(&cluster, "DeletionStuck", "ScopeLocked");
+    site.assert_nothing_destroyed();
+
+    site.operator.locked.clear();
+    site.until_gone(&cluster);
+    assert_eq!(site.destroyed(), ["rg"]);
+}
+
+#[test]
+fn an_aks_cluster_loses_its_network_before_its_group() {
+    let sandbox = sandbox();
+    let mut site = Site::new(&sandbox);
+    let cluster = site.aks(by_holdfast());
+    site.until_condition(&cluster, "True");
+    site.network(&cluster);
+    site.delete(&cluster);
+    assert_eq!(site.destroyed(), ["rg/vnet/nodes", "rg/vnet", "rg"]);
+}
+
+#[test]
+fn a_group_without_an_explicit_manage_survives_and_the_clusters_network_goes_in_order() {
+    let sandbox = sandbox();
+    in_parallel(&[Some("skip"), Some("detach-on-delete"), None, Some("mange")], |policy| {
+        let mut site = Site::new(&sandbox);
+        let cluster = site.managed_cluster();
+        site.network(&cluster);
+        site.admin.patch(&site.group(), annotations(json!({POLICY: policy}))).ok();
+        site.delete(&cluster);
+        assert_eq!(site.destroyed(), ["rg/vnet/nodes", "rg/vnet"], "{policy:?}");
+        site.until_event(&cluster, "Retained", "its reconcile policy is");
+        site.until_event(&cluster, "Released", "needs the Azure API");
+
+        site.admin.delete(&site.group()).ok();
+        site.until("the retained object is gone", |site| !site.admin.exists(&site.group()));
+        assert!(site.operator.azure.contains_key(&site.name), "{policy:?}");
+    });
+}
+
+#[test]
+fn a_foreign_group_survives_even_if_it_refers_to_the_cluster() {
+    let sandbox = sandbox();
+    let mut site = Site::new(&sandbox);
+    let group = site.existing_group([policy("manage")]);
+    let cluster = site.managed_cluster();
+    let uid = &cluster["metadata"]["uid"];
+    let reference = json!({"apiVersion": cluster["apiVersion"], "kind": "AzureCluster", "name": "infra", "uid": uid});
+    site.admin.patch(&group, json!({"metadata": {"ownerReferences": [reference]}})).ok();
+
+    site.delete(&cluster);
+    site.assert_nothing_destroyed();
+    assert_eq!(site.annotation(&group, POLICY), "manage");
+}
+
+#[test]
+fn a_shared_group_survives_however_its_cluster_is_deleted() {
+    let sandbox = sandbox();
+    in_parallel(&["Background", "Foreground", "Namespace"], |&way| {
+        let mut site = Site::new(&sandbox);
+        let cluster = site.managed_cluster();
+        site.neighbour();
+        site.until_policy(&site.group(), "detach-on-delete");
+        match way {
+            "Namespace" => site.admin.delete(&object("v1", "Namespace", "", &site.name)).ok(),
+            _ => site.admin.delete_with(&cluster, json!({"propagationPolicy": way})).ok(),
+        };
+        site.until_gone(&cluster);
+        site.assert_nothing_destroyed();
+    });
+}
+
+#[test]
+fn a_group_that_is_no_longer_shared_is_destroyed() {
+    let sandbox = sandbox();
+    let mut site = Site::new(&sandbox);
+    let (cluster, neighbour) = (site.managed_cluster(), site.neighbour());
+    site.until_policy(&site.group(), "detach-on-delete");
+    site.admin.delete(&neighbour).ok();
+    site.delete(&cluster);
+    assert_eq!(site.destroyed(), ["rg"]);
+}
+
+#[test]
+fn a_foreign_database_keeps_the_group_from_any_namespace() {
+    let sandbox = sandbox();
+    in_parallel(&[false, true], |&elsewhere| {
+        let mut site = Site::new(&sandbox);
+        let cluster = site.managed_cluster();
+        let (parent, place) = if elsewhere {
+            let namespace = sandbox.namespace("shop");
+            site.operator.namespaces.push(namespace.clone());
+            (json!({"armId": site.get(&site.group())["status"]["id"]}), json!({"metadata": {"namespace": namespace}}))
+        } else {
+            (json!({"name": site.name}), json!({}))
+        };
+        let database = site.child(DATABASE, "orders", parent, place);
+
+        site.delete(&cluster);
+        site.assert_nothing_destroyed();
+        site.until_event(&cluster, "Retained", "/orders, which must stay");
+        assert!(site.admin.exists(&database) && site.admin.exists(&site.group()));
+    });
+}
+
+#[test]
+fn a_group_that_holdfast_protects_by_label_or_by_rule_survives() {
+    let sandbox = sandbox();
+    let cases = [("holdfast.dev/protected", "has the label"), (RULED, "Holdfast refuses its deletion")];
+    in_parallel(&cases, |&(label, why)| {
+        let mut site = Site::new(&sandbox);
+        let (cluster, machine) = (site.managed_cluster(), site.machine());
+        let protect = json!({"metadata": {"labels": {label: "true"}}});
+        // The webhook would refuse to delete the cluster, so protection begins once that is under way.
+        site.admin.delete(&cluster).ok();
+        site.admin.patch(&site.group(), protect).ok();
+        site.admin.delete(&machine).ok();
+
+        site.until_gone(&cluster);
+        site.assert_nothing_destroyed();
+        site.until_event(&cluster, "Retained", why);
+        assert_eq!(site.get(&site.group())["metadata"]["labels"][label], "true");
+    });
+}
+
+#[test]
+fn a_cluster_with_a_protected_group_is_refused_until_the_group_is_disowned() {
+    let sandbox = sandbox();
+    let mut site = Site::new(&sandbox);
+    let cluster = site.managed_cluster();
+    site.admin.patch(&site.group(), json!({"metadata": {"labels": {RULED: "true"}}})).ok();
+    let rehearse = |site: &Site| site.admin.delete_with(&cluster, json!({"dryRun": ["All"]})).code;
+    site.until("the webhook refuses", |site| rehearse(site) == 403);
+
+    site.admin.patch(&site.group(), json!({"metadata": {"ownerReferences": null}})).ok();
+    site.delete(&cluster);
+    site.assert_nothing_destroyed();
+}
+
+#[test]
+fn a_paused_cluster_loses_nothing_until_it_is_unpaused() {
+    let sandbox = sandbox();
+    let mut site = Site::new(&sandbox);
+    let cluster = site.managed_cluster();
+    site.admin.patch(&cluster, annotations(json!({"cluster.x-k8s.io/paused": ""}))).ok();
+    site.admin.delete(&cluster).ok();
+    site.until_condition(&cluster, "unpaused");
+    site.assert_nothing_destroyed();
+
+    site.admin.patch(&cluster, annotations(json!({"cluster.x-k8s.io/paused": null}))).ok();
+    site.until_gone(&cluster);
+    assert_eq!(site.destroyed(), ["rg"]);
+}
+
+#[test]
+fn a_move_and_an_orphaning_deletion_destroy_nothing() {
+    let sandbox = sandbox();
+    let moving = json!({"clusterctl.cluster.x-k8s.io/delete-for-move": ""});
+    in_parallel(&[(moving, "Background"), (json!({}), "Orphan")], |(marks, way)| {
+        let mut site = Site::new(&sandbox);
+        let cluster = site.managed_cluster();
+        site.network(&cluster);
+        site.admin.patch(&cluster, annotations(marks.clone())).ok();
+        site.admin.delete_with(&cluster, json!({"propagationPolicy": way})).ok();
+        site.until_gone(&cluster);
+        site.assert_nothing_destroyed();
+    });
+}
