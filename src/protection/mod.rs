@@ -1,17 +1,24 @@
-//! What is protected, and what that means for a request.
+//! What is protected, and what that means for a request. Everything here is a function of data and `now`.
+//!
+//! The [`Policy`] gives an [`Object`] its [`Protection`]s. A request puts objects at stake: a deletion through
+//! the edges of a [`Graph`], an update by taking protection away. Each object at stake either has a good
+//! confirmation or becomes a [`Blocker`] in the [`Verdict`].
 
-/// Where this Holdfast runs, so that it cannot lock itself out.
-#[derive(Clone, Debug, Default)]
-pub struct Installation {
-    pub namespace: String,
-    pub webhook_configuration: String,
-    pub tls_secret: String,
-}
+pub mod confirmation;
+pub mod deletion;
+pub mod gardener;
+mod graph;
+mod object;
+mod policy;
+pub mod update;
+mod verdict;
 
-pub struct Policy;
+#[cfg(test)]
+pub mod examples;
+#[cfg(test)]
+mod simulation;
 
-impl Policy {
-    pub fn new(_: crate::config::Protection, _: Installation) -> Self {
-        Self
-    }
-}
+pub use graph::Graph;
+pub use object::{Annotations, Claim, Metadata, Object, Owner, Role, Volume};
+pub use policy::{Installation, LABEL, Policy, Protection, Source};
+pub use verdict::{Act, Actor, Blocker, Objection, Outcome, Verdict};
