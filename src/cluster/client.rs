@@ -5,15 +5,16 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::ConfigExt;
 use kube::{Client, Config};
 use tower::{BoxError, ServiceBuilder};
 
+use super::connections::Connections;
+
 /// Connects with `KUBECONFIG` or the Pod's ServiceAccount.
 ///
 /// kube's own client speaks HTTP/1.1, at one TLS connection per watch, and never notices a dead
-/// one. This one shares an HTTP/2 connection and pings it. It does not retry and has no read
+/// one. This one shares HTTP/2 connections and pings them. It does not retry and has no read
 /// timeout: callers use [`within`].
 pub async fn connect() -> anyhow::Result<Client> {
     let config = Config::infer().await.map_err(|error| anyhow!("cannot find the cluster: {error}"))?;
@@ -29,12 +30,7 @@ pub async fn connect() -> anyhow::Result<Client> {
         tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name));
     }
 
-    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-        .timer(TokioTimer::new())
-        .pool_timer(TokioTimer::new())
-        .http2_keep_alive_interval(Duration::from_secs(10))
-        .http2_keep_alive_timeout(Duration::from_secs(10))
-        .build(tls.enable_all_versions().wrap_connector(tcp));
+    let connections = Connections::new(tls.enable_all_versions().wrap_connector(tcp));
 
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
@@ -42,7 +38,7 @@ pub async fn connect() -> anyhow::Result<Client> {
         .layer(config.extra_headers_layer()?)
         .map_request(identify)
         .map_err(BoxError::from)
-        .service(http);
+        .service_fn(move |request| connections.send(request));
     Ok(Client::new(service, config.default_namespace))
 }
 

@@ -1,5 +1,8 @@
 //! Talking to the API server.
 
 pub mod client;
+mod connections;
+pub mod discovery;
 pub mod events;
 pub mod lease;
+pub mod objects;

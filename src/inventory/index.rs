@@ -1,0 +1,303 @@
+//! The objects that a deletion could reach on its way to something protected, and the edges between them.
+//!
+//! An entry is kept for its own sake (it may be protected, or is an owned namespace or CRD) or for its
+//! dependents'. A parent that an entry names and no watch has shown yet is *missing* until it is read.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use crate::cluster::discovery::Resource;
+use crate::config::GroupResource;
+use crate::protection::{Object, Owner, Role};
+
+type Uid = Arc<str>;
+
+/// Enough to read an object again.
+#[derive(Clone, Debug)]
+pub struct Pointer {
+    pub resource: Arc<Resource>,
+    pub namespace: Option<Box<str>>,
+    pub name: Box<str>,
+    pub uid: Uid,
+}
+
+/// An object as its dependent names it.
+#[derive(Clone, Debug)]
+pub struct Parent {
+    pub owner: Owner,
+    /// Where it is, should its kind be namespaced.
+    pub namespace: Option<String>,
+}
+
+impl Parent {
+    pub fn owners_of(object: &Object) -> impl Iterator<Item = Self> {
+        let namespace = object.namespace();
+        object
+            .metadata
+            .owners
+            .iter()
+            .map(move |owner| Self { owner: owner.clone(), namespace: namespace.map(str::to_owned) })
+    }
+
+    pub fn claim_of(object: &Object) -> Option<Self> {
+        let claim = object.erased_with()?.clone();
+        let (api_version, kind) = ("v1".to_owned(), "PersistentVolumeClaim".to_owned());
+        let owner = Owner { api_version, kind, name: claim.name, uid: claim.uid, controller: false };
+        Some(Self { owner, namespace: Some(claim.namespace) })
+    }
+
+    /// `None` for a namespaced owner of a cluster-scoped object, which Kubernetes cannot find either.
+    pub fn pointer(&self, resource: &Arc<Resource>) -> Option<Pointer> {
+        let namespace = if resource.namespaced { Some(self.namespace.as_deref()?.into()) } else { None };
+        let Owner { name, uid, .. } = &self.owner;
+        Some(Pointer { resource: resource.clone(), namespace, name: name.as_str().into(), uid: uid.as_str().into() })
+    }
+}
+
+struct Entry {
+    pointer: Pointer,
+    parents: Box<[Uid]>,
+    may_block: bool,
+    /// The listing during or after which it was last seen.
+    listing: u32,
+}
+
+impl Entry {
+    fn role(&self) -> Role {
+        Role::of(&self.pointer.resource.name)
+    }
+
+    fn is_kept_for_itself(&self) -> bool {
+        self.may_block || matches!(self.role(), Role::Namespace | Role::Definition) && !self.parents.is_empty()
+    }
+}
+
+#[derive(Default)]
+pub struct Index {
+    /// Boxed, so that the table's spare room and its growth cost little.
+    entries: HashMap<Uid, Box<Entry>>,
+    dependents: HashMap<Uid, HashSet<Uid>>,
+    missing: HashMap<Uid, Parent>,
+    /// The latest state of every namespace, for when a live read fails.
+    namespaces: HashMap<String, Arc<Object>>,
+    listing: u32,
+}
+
+impl Index {
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn has_dependents(&self, uid: &str) -> bool {
+        self.dependents.contains_key(uid)
+    }
+
+    pub fn namespace(&self, name: &str) -> Option<Arc<Object>> {
+        self.namespaces.get(name).cloned()
+    }
+
+    pub fn missing(&self) -> impl Iterator<Item = &Parent> {
+        self.missing.values()
+    }
+
+    /// Records the object's state, and says whether that made a parent go missing.
+    pub fn observe(&mut self, resource: &Arc<Resource>, object: &Object, may_block: bool) -> bool {
+        if object.role() == Role::Namespace {
+            self.namespaces.insert(object.name().to_owned(), Arc::new(object.clone()));
+        }
+        self.missing.remove(object.uid());
+        let container =
+            matches!(object.role(), Role::Namespace | Role::Definition) && !object.metadata.owners.is_empty();
+        if !(may_block || container || self.has_dependents(object.uid())) {
+            self.remove_entry(object.uid());
+            return false;
+        }
+
+        let uid = self.entries.get_key_value(object.uid()).map_or_else(|| object.uid().into(), |(uid, _)| uid.clone());
+        let mut went_missing = false;
+        let mut parents = Vec::new();
+        for parent in Parent::owners_of(object).chain(Parent::claim_of(object)) {
+            let parent_uid = Uid::from(parent.owner.uid.as_str());
+            if !self.has_dependents(&parent_uid) && !self.entries.contains_key(&parent_uid) {
+                self.missing.insert(parent_uid.clone(), parent);
+                went_missing = true;
+            }
+            let siblings = self.dependents.entry(parent_uid);
+            parents.push(siblings.key().clone());
+            siblings.or_default().insert(uid.clone());
+        }
+        let (namespace, name) = (object.namespace().map(Box::from), object.name().into());
+        let pointer = Pointer { resource: resource.clone(), namespace, name, uid: uid.clone() };
+        let entry = Entry { pointer, parents: parents.as_slice().into(), may_block, listing: self.listing };
+        if let Some(earlier) = self.entries.insert(uid.clone(), Box::new(entry)) {
+            let dropped = earlier.parents.into_iter().filter(|parent| !parents.contains(parent));
+            self.unlink(dropped.map(|parent| (parent, uid.clone())).collect());
+        }
+        went_missing
+    }
+
+    /// Records a missing parent's state, or its absence, unless a watch has told something newer meanwhile.
+    pub fn supply(&mut self, pointer: &Pointer, found: Option<(&Object, bool)>) {
+        if self.missing.remove(&pointer.uid).is_some()
+            && let Some((object, may_block)) = found
+        {
+            self.observe(&pointer.resource, object, may_block);
+        }
+    }
+
+    pub fn forget(&mut self, object: &Object) {
+        if object.role() == Role::Namespace {
+            self.namespaces.remove(object.name());
+        }
+        self.missing.remove(object.uid());
+        self.remove_entry(object.uid());
+    }
+
+    /// Returns the mark to give [`Self::sweep`] when the listing is complete.
+    pub fn begin_listing(&mut self) -> u32 {
+        self.listing += 1;
+        self.listing
+    }
+
+    /// Drops the entries of `resource` that have not been seen since `mark`.
+    pub fn sweep(&mut self, resource: &GroupResource, mark: u32) {
+        let stale = self.entries.values().filter(|it| it.listing < mark && it.pointer.resource.name == *resource);
+        for uid in stale.map(|entry| entry.pointer.uid.clone()).collect::<Vec<_>>() {
+            self.remove_entry(&uid);
+        }
+    }
+
+    pub fn clear(&mut self, resource: &GroupResource) {
+        self.sweep(resource, u32::MAX);
+    }
+
+    fn remove_entry(&mut self, uid: &str) {
+        if let Some(entry) = self.entries.remove(uid) {
+            self.unlink(entry.parents.iter().map(|parent| (parent.clone(), entry.pointer.uid.clone())).collect());
+        }
+    }
+
+    /// Cuts (parent, dependent) edges, and drops the ancestors that are left with no reason to be here.
+    fn unlink(&mut self, mut edges: Vec<(Uid, Uid)>) {
+        while let Some((parent, dependent)) = edges.pop() {
+            let Some(siblings) = self.dependents.get_mut(&parent) else { continue };
+            siblings.remove(&dependent);
+            if siblings.is_empty() {
+                self.dependents.remove(&parent);
+                self.missing.remove(&parent);
+                if self.entries.get(&parent).is_some_and(|entry| !entry.is_kept_for_itself()) {
+                    let grandparents = self.entries.remove(&parent).into_iter().flat_map(|entry| entry.parents);
+                    edges.extend(grandparents.map(|grandparent| (grandparent, parent.clone())));
+                }
+            }
+        }
+    }
+
+    /// What deleting `roots` could reach, were every owner the only one. Empty if none of it may be protected.
+    pub fn reach<'a>(&self, roots: impl IntoIterator<Item = &'a Object>) -> Vec<Pointer> {
+        let mut frontier: Vec<_> = roots.into_iter().map(|it| (it.uid(), it.role(), it.name())).collect();
+        let mut reached: HashMap<&str, &Entry> = HashMap::new();
+        while !frontier.is_empty() {
+            let owned = frontier.iter().filter_map(|(uid, ..)| self.dependents.get(*uid)).flatten();
+            let mut next: Vec<_> = owned.filter_map(|uid| self.entries.get(uid).map(Box::as_ref)).collect();
+
+            let named = |wanted| frontier.iter().filter(move |(_, role, _)| *role == wanted).map(|(.., name)| *name);
+            let namespaces: HashSet<_> = named(Role::Namespace).collect();
+            let defined: HashSet<_> = named(Role::Definition).map(GroupResource::from_name).collect();
+            if !namespaces.is_empty() || !defined.is_empty() {
+                next.extend(self.entries.values().map(Box::as_ref).filter(|entry| {
+                    // Only a claim leads out of a namespace, so other ancestors in one add nothing.
+                    let inside = entry.pointer.namespace.as_deref().is_some_and(|it| namespaces.contains(it));
+                    inside && (entry.may_block || entry.role() == Role::Claim)
+                        || defined.contains(&entry.pointer.resource.name)
+                }));
+            }
+            next.retain(|entry| reached.insert(&entry.pointer.uid, entry).is_none());
+            frontier = next.iter().map(|entry| (&*entry.pointer.uid, entry.role(), &*entry.pointer.name)).collect();
+        }
+        if !reached.values().any(|entry| entry.may_block) {
+            return Vec::new();
+        }
+        reached.values().map(|entry| entry.pointer.clone()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protection::LABEL;
+    use crate::protection::examples::{graph, object, random_cluster};
+
+    fn resource(object: &Object) -> Arc<Resource> {
+        Arc::new(Resource::known(object.resource.clone(), "v1", &object.kind, object.namespace().is_some()))
+    }
+
+    fn observe(index: &mut Index, object: &Object) {
+        index.observe(&resource(object), object, object.label(LABEL).is_some());
+    }
+
+    /// Does the follower's job: reads missing parents until there are none.
+    fn complete(index: &mut Index, cluster: &[Object]) {
+        while let Some(uid) = index.missing.keys().next().cloned() {
+            match cluster.iter().find(|object| object.uid() == &*uid) {
+                Some(parent) => observe(index, parent),
+                None => drop(index.missing.remove(&uid)),
+            }
+        }
+    }
+
+    #[test]
+    fn whatever_the_history_it_reaches_every_protected_object_that_a_cascade_does() {
+        for seed in 0..300 {
+            let random = &mut fastrand::Rng::with_seed(seed);
+            let mut index = Index::default();
+            let mut cluster: Vec<Object> = Vec::new();
+            // Names recur from round to round, with other owners and labels.
+            for _ in 0..3 {
+                let before = std::mem::replace(&mut cluster, random_cluster(random));
+                random.shuffle(&mut cluster);
+                let deleted = before.iter().filter(|old| cluster.iter().all(|new| new.uid() != old.uid()));
+                deleted.for_each(|object| index.forget(object));
+                cluster.iter().for_each(|object| observe(&mut index, object));
+                complete(&mut index, &cluster);
+            }
+            let whole = graph(&cluster);
+            for root in whole.objects() {
+                let reached: HashSet<_> = index.reach([root.as_ref()]).into_iter().map(|it| it.uid).collect();
+                for doomed in whole.cascade(root, false).objects().skip(1).filter(|it| it.label(LABEL).is_some()) {
+                    assert!(reached.contains(doomed.uid()), "seed {seed}: {root} does not reach {doomed}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn ancestors_go_with_the_last_protected_object_under_them() {
+        let grandparent = object("configmaps", "a/grandparent");
+        let parent = object("configmaps", "a/parent").owned_by(&grandparent);
+        let child = object("secrets", "a/child").owned_by(&parent);
+        let cluster = [grandparent, parent, object("secrets", "a/unrelated"), child.clone().protected("true")];
+        let mut index = Index::default();
+        cluster.iter().for_each(|object| observe(&mut index, object));
+        complete(&mut index, &cluster);
+        assert_eq!(index.len(), 3);
+
+        observe(&mut index, &child);
+        assert_eq!((index.len(), index.dependents.len(), index.missing.len()), (0, 0, 0));
+    }
+
+    #[test]
+    fn a_listing_sweeps_out_what_was_deleted_while_nobody_watched() {
+        let [kept, deleted] = ["a/kept", "a/deleted"].map(|path| object("secrets", path).protected("true"));
+        let other = object("configmaps", "a/other").protected("true");
+        let mut index = Index::default();
+        [&kept, &deleted, &other].into_iter().for_each(|object| observe(&mut index, object));
+
+        let mark = index.begin_listing();
+        observe(&mut index, &kept);
+        index.sweep(&kept.resource, mark);
+        let mut left: Vec<_> = index.reach([&object("namespaces", "a")]).into_iter().map(|it| it.name).collect();
+        left.sort();
+        assert_eq!(left, ["kept".into(), "other".into()]);
+    }
+}
