@@ -36,9 +36,24 @@ pub struct Changes<'a> {
 #[derive(Serialize)]
 pub struct Revision {
     pub metadata: ObjectMeta,
-    /// `None` keeps the stored one. Deployers take a new generation for a change, so a spec that means
-    /// the same stays as it is spelled.
-    pub spec: Option<ItemSpec>,
+    pub spec: ItemSpec,
+    /// The fields of the spec whose meaning differs from what is stored.
+    #[serde(skip)]
+    pub changed: Vec<&'static str>,
+}
+
+impl Revision {
+    /// Deployers take a new generation for a change, so a field that means the same stays as it is spelled.
+    pub fn apply_to(&self, stored: &mut Value) {
+        stored["metadata"] = json!(self.metadata);
+        let mut wanted = json!(self.spec);
+        for &field in &self.changed {
+            match wanted[field].take() {
+                Value::Null => drop(stored["spec"].as_object_mut().map(|spec| spec.remove(field))),
+                value => stored["spec"][field] = value,
+            }
+        }
+    }
 }
 
 /// Applying the changes and planning again in the same job gives none, so a retry repeats no write.
@@ -62,11 +77,11 @@ pub fn plan<'a>(
         cached.push(json!({"specName": template.name, "objectName": metadata.name}));
         let spec = spec(execution, template)
             .map_err(|problem| JobError::new("InvalidDeployItem", format!("item {:?}: {problem}", template.name)))?;
-        let spec = Some(spec).filter(|spec| !item.is_some_and(|item| mean_the_same(&item.spec, spec)));
+        let changed = item.map(|item| differences(&item.spec, &spec)).unwrap_or_default();
         match item {
-            None => changes.create.push(Revision { metadata, spec }),
-            Some(item) if item.metadata == metadata && spec.is_none() => {}
-            Some(item) => changes.update.push((item, Revision { metadata, spec })),
+            None => changes.create.push(Revision { metadata, spec, changed }),
+            Some(item) if item.metadata == metadata && changed.is_empty() => {}
+            Some(item) => changes.update.push((item, Revision { metadata, spec, changed })),
         }
     }
     let orphaned: Vec<_> = orphans.iter().map(|item| item.name()).collect();
@@ -134,11 +149,18 @@ fn spec(execution: &Execution, template: &Template) -> Result<ItemSpec, String> 
     })
 }
 
-fn mean_the_same(a: &ItemSpec, b: &ItemSpec) -> bool {
+fn differences(a: &ItemSpec, b: &ItemSpec) -> Vec<&'static str> {
     let timeout = |spec: &ItemSpec| spec.timeout.as_deref().map(str::parse::<Timeout>);
-    let flags = |spec: &ItemSpec| (spec.update_on_change_only, spec.skips_removed_cluster());
-    (&a.deployer, &a.context, &a.target, timeout(a), flags(a), &a.config)
-        == (&b.deployer, &b.context, &b.target, timeout(b), flags(b), &b.config)
+    let fields = [
+        ("type", a.deployer != b.deployer),
+        ("context", a.context != b.context),
+        ("config", a.config != b.config),
+        ("target", a.target != b.target),
+        ("timeout", timeout(a) != timeout(b)),
+        ("updateOnChangeOnly", a.update_on_change_only != b.update_on_change_only),
+        ("onDelete", a.skips_removed_cluster() != b.skips_removed_cluster()),
+    ];
+    fields.into_iter().filter_map(|(field, differs)| differs.then_some(field)).collect()
 }
 
 #[cfg(test)]
@@ -193,6 +215,21 @@ mod tests {
         let items = items([item]);
         let changes = changes(&execution, &items);
         assert!(changes.update.is_empty() && changes.create.is_empty() && changes.delete.is_empty());
+    }
+
+    #[test]
+    fn every_field_is_set_and_removed_again_with_its_template() {
+        let plain = with(json!({}));
+        let mut full = with(json!({
+            "type": "helm", "config": {"apiVersion": "y/v1", "kind": "D"}, "target": {"name": "t"}, "timeout": "1m",
+            "updateOnChangeOnly": true, "onDelete": {"skipUninstallIfClusterRemoved": true},
+        }));
+        full.body.spec.context = "other".to_owned();
+        for (from, to) in [(&plain, &full), (&full, &plain)] {
+            let mut stored = json!({"spec": created(from).spec});
+            changes(to, &items([created(from)])).update[0].1.apply_to(&mut stored);
+            assert_eq!(stored["spec"], json!(created(to).spec));
+        }
     }
 
     #[test]

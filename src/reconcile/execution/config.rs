@@ -6,7 +6,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::api::OBJECT_LIMIT;
 
-/// Objects and arrays are what costs memory. A megabyte of manifests has about ten thousand.
+/// Objects and arrays are what costs memory.
 const CONTAINER_LIMIT: usize = 50_000;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]

@@ -32,6 +32,6 @@ async fn foresee(landscaper: &Landscaper, execution: &Execution) -> Result<Strin
     let templates = template::read(execution)?;
     let shoots = shoots::resolve(landscaper, execution.namespace(), &templates).await?;
     let changes = changes::plan(execution, &templates, &items, &shoots, Timestamp::now())?;
-    let changed = changes.update.iter().filter(|(_, revision)| revision.spec.is_some()).count();
+    let changed = changes.update.iter().filter(|(_, revision)| !revision.changed.is_empty()).count();
     Ok(format!("create {}, change {changed} and delete {} DeployItems", changes.create.len(), changes.delete.len()))
 }

@@ -33,7 +33,7 @@ pub fn item(name: &str, job: &str, finished: &str, phase: Phase) -> DeployItem {
 }
 
 pub fn stored(revision: Revision) -> DeployItem {
-    let body = ItemBody { spec: revision.spec.unwrap_or_default(), ..ItemBody::default() };
+    let body = ItemBody { spec: revision.spec, ..ItemBody::default() };
     View { metadata: revision.metadata, body }
 }
 

@@ -147,10 +147,8 @@ impl Job<'_> {
         let execution = self.execution();
         let templates = match template::read(execution) {
             // A spec that no job could apply must not make the Execution undeletable.
-            Err(error) if deleting => {
-                self.pass.warn(error.reason, format!("deleting in the order last applied, because {}", error.message));
-                Vec::new()
-            }
+            // Each item records what it last depended on.
+            Err(_) if deleting => Vec::new(),
             read => read?,
         };
         let mut items = self.landscaper.items_of(execution).await.map_err(retry)?;

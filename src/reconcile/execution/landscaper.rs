@@ -2,7 +2,7 @@
 
 use futures::StreamExt;
 use kube::api::{ApiResource, GroupVersionKind};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::api::{
@@ -60,24 +60,18 @@ impl Landscaper {
     }
 
     pub async fn create(&self, revision: &Revision) -> Result<(), ApiError> {
-        let _room = self.room_for(revision.spec.iter()).await;
+        let _room = self.room_for(&[&revision.spec]).await;
         self.items.create(json!(revision)).await.map(drop)
     }
 
     pub async fn update(&self, item: &DeployItem, revision: &Revision) -> Result<(), ApiError> {
-        let _room = self.room_for(revision.spec.iter().chain([&item.spec])).await;
-        let edit = |whole: &mut Value| {
-            whole["metadata"] = json!(revision.metadata);
-            if let Some(spec) = &revision.spec {
-                whole["spec"] = json!(spec);
-            }
-        };
-        self.items.replace(item, edit).await.map(drop)
+        let _room = self.room_for(&[&revision.spec, &item.spec]).await;
+        self.items.replace(item, |stored| revision.apply_to(stored)).await.map(drop)
     }
 
     /// A write holds its configurations parsed, so large ones take turns, across all Executions.
-    async fn room_for(&self, specs: impl Iterator<Item = &ItemSpec>) -> Option<SemaphorePermit<'_>> {
-        let bytes: usize = specs.filter_map(|spec| spec.config.as_ref()).map(Config::size).sum();
+    async fn room_for(&self, specs: &[&ItemSpec]) -> Option<SemaphorePermit<'_>> {
+        let bytes: usize = specs.iter().filter_map(|spec| spec.config.as_ref()).map(Config::size).sum();
         self.room.acquire_many(bytes.min(BYTES_IN_FLIGHT) as u32).await.ok()
     }
 
