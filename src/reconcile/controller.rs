@@ -13,125 +13,19 @@ use anyhow::anyhow;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use kube::Resource;
-use kube::api::ApiResource;
 use kube::runtime::controller::{Config, applier};
-use kube::runtime::reflector::store::Writer;
-use kube::runtime::reflector::{ObjectRef, Store};
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::reflector::ObjectRef;
 use parking_lot::Mutex;
 
+use super::cache::{Signal, follow};
 use super::metrics::Counted;
 use super::pass::Reported;
 use super::view::Body;
-use super::{Action, ApiError, Failure, Objects, Pass, Task, View};
-use crate::cluster::client::describe;
+use super::{Action, ApiError, Cache, Failure, Key, Objects, Pass, Task, View};
 
 /// How long to wait after so many failures in a row: half a second, doubling up to five minutes.
 pub fn backoff(failures: u32) -> Duration {
     Duration::from_millis(250).saturating_mul(2_u32.saturating_pow(failures)).min(Duration::from_secs(300))
-}
-
-/// An object's namespace and name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
-    pub namespace: String,
-    pub name: String,
-}
-
-impl Key {
-    pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.to_owned(), name: name.to_owned() }
-    }
-
-    pub fn of<T>(object: &View<T>) -> Self {
-        Self::new(object.namespace(), object.name())
-    }
-}
-
-impl std::fmt::Display for Key {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
-}
-
-/// The watched objects of one kind. It is complete before the first pass, and may lag ever after.
-#[derive(Clone)]
-pub struct Cache<T: Body> {
-    store: Store<View<T>>,
-    resource: ApiResource,
-}
-
-impl<T: Body> Cache<T> {
-    pub fn get(&self, key: &Key) -> Option<Arc<View<T>>> {
-        self.store.get(&self.reference(key))
-    }
-
-    pub fn all(&self) -> Vec<Arc<View<T>>> {
-        self.store.state()
-    }
-
-    fn reference(&self, key: &Key) -> ObjectRef<View<T>> {
-        let mut reference = ObjectRef::new_with(&key.name, self.resource.clone());
-        reference.namespace = Some(key.namespace.clone()).filter(|namespace| !namespace.is_empty());
-        reference
-    }
-}
-
-enum Signal {
-    /// These objects need a pass.
-    Due(Vec<Key>),
-    /// The watch with this number has listed its objects, and anything may have changed.
-    Listed(usize),
-}
-
-/// Keeps a cache filled for as long as the stream is polled. `affected` sees an object before and after a change.
-fn follow<T: Body>(
-    task: &Task,
-    objects: &Objects<T>,
-    number: usize,
-    affected: impl Fn(Option<&View<T>>, Option<&View<T>>) -> Vec<Key> + Send + 'static,
-) -> (Cache<T>, BoxStream<'static, Signal>) {
-    let mut writer = Writer::new(objects.resource.clone());
-    let cache = Cache { store: writer.as_reader(), resource: objects.resource.clone() };
-    let config = watcher::Config::default().labels(&objects.watched_labels);
-    let events = watcher(objects.api::<View<T>>(&objects.watched_namespace), config).default_backoff();
-    let (task, known, mut last_error) = (task.clone(), cache.clone(), None);
-    let signals = events.filter_map(move |event| {
-        let signal = match event {
-            Ok(event) => {
-                let before = match &event {
-                    watcher::Event::Apply(object) => known.get(&Key::of(object)),
-                    _ => None,
-                };
-                writer.apply_watcher_event(&event);
-                match &event {
-                    watcher::Event::Apply(object) => Some(Signal::Due(affected(before.as_deref(), Some(object)))),
-                    watcher::Event::Delete(object) => Some(Signal::Due(affected(Some(object), None))),
-                    watcher::Event::InitDone => Some(Signal::Listed(number)),
-                    watcher::Event::Init | watcher::Event::InitApply(_) => None,
-                }
-                .inspect(|_| last_error = None)
-            }
-            Err(error) => {
-                if let Some(cause) = watch_failure(&error) {
-                    task.report(format!("cannot watch {}: {cause}", known.resource.plural), &mut last_error);
-                }
-                None
-            }
-        };
-        std::future::ready(signal)
-    });
-    (cache, signals.boxed())
-}
-
-fn watch_failure(error: &watcher::Error) -> Option<String> {
-    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
-    match error {
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => Some(describe(error)),
-        // An outdated resourceVersion is routine: the watcher lists again.
-        WatchError(status) => (status.code != 410).then(|| status.message.clone()),
-        other => Some(other.to_string()),
-    }
 }
 
 /// What is remembered of an object between passes.
@@ -255,6 +149,8 @@ impl<T: Body> Passes<T> {
     where
         F: Future<Output = anyhow::Result<Action>> + Send,
     {
+        // Thousands of passes that never wait would otherwise keep the thread from reviews.
+        tokio::task::coop::consume_budget().await;
         let Self { task, cache, histories, deadline } = self;
         let History { failures, failing, reported } = histories.lock().remove(object.uid()).unwrap_or_default();
         let pass = Pass::new(task.events.clone(), object.object_ref(&cache.resource), reported);

@@ -39,6 +39,7 @@ mod execution;
 mod quota;
 
 mod apis;
+mod cache;
 mod controller;
 mod metrics;
 mod objects;
@@ -55,7 +56,8 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::apis::Kind;
-use self::controller::{Cache, Controller, Key};
+use self::cache::{Cache, Index, Key};
+use self::controller::Controller;
 use self::metrics::Instruments;
 use self::objects::{ApiError, Objects};
 use self::pass::{Failure, Pass};

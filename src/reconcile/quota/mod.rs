@@ -1,5 +1,169 @@
-//! The `QuotaExpiry` reconciler.
+//! Deletes Gardener Shoots whose Quotas give them a lifetime, when it is over.
+//!
+//! A pass plans from the caches, and ends there for a Shoot that needs nothing. A plan that would
+//! write is made again from live reads.
 
-pub async fn run(_: super::Task, _: crate::config::QuotaExpiry) -> anyhow::Result<()> {
-    anyhow::bail!("this reconciler is not built yet")
+mod api;
+mod deletion;
+mod lifetimes;
+mod plan;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use serde_json::json;
+
+use self::api::{EXPIRY, SHOOT, Shoot};
+use self::deletion::Deleter;
+use self::lifetimes::{Freshness, Lifetimes};
+use self::plan::{Step, plan};
+use super::{Action, Controller, Failure, Objects, Pass, Task, View};
+use crate::config::QuotaExpiry;
+
+/// Timers do not follow the wall clock when it is set, or while the machine is suspended.
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+/// Protection can end without a change to the Shoot, as when its namespace is relabelled.
+const PROTECTION_RECHECK: Duration = Duration::from_secs(60);
+
+pub async fn run(task: Task, settings: QuotaExpiry) -> anyhow::Result<()> {
+    let shoots = task.require(SHOOT).await?;
+    let mut controller = Controller::filtered(&task, &shoots, matters);
+    let expiry = &Expiry {
+        lifetimes: Lifetimes::watch(&task, &mut controller).await?,
+        deleter: Deleter::new(&task, shoots.clone(), settings.shoot_rules.clone()),
+        deletions: task.metric("quota_expiry_deletions", "Expired Shoots that were deleted"),
+        states: task.metric("quota_expiry_shoots", "Shoots that expire soon, or have expired and are still there"),
+        shoots,
+        settings,
+    };
+    controller.run(|shoot, pass| async move { expiry.reconcile(shoot, &pass).await }).await
+}
+
+/// Status changes do not matter. Nor does the reconciler's own confirmation coming and going, which
+/// would turn a refused deletion into a busy loop.
+fn matters(before: &View<Shoot>, after: &View<Shoot>) -> bool {
+    before.annotation(EXPIRY) != after.annotation(EXPIRY)
+        || before.spec != after.spec
+        || before.metadata.labels != after.metadata.labels
+        || before.is_terminating() != after.is_terminating()
+        || before.is_confirmed_by_another() != after.is_confirmed_by_another()
+}
+
+struct Expiry {
+    settings: QuotaExpiry,
+    shoots: Objects<Shoot>,
+    lifetimes: Lifetimes,
+    deleter: Deleter,
+    deletions: Counter,
+    states: Family<[(&'static str, &'static str); 1], Gauge>,
+}
+
+impl Expiry {
+    async fn reconcile(&self, mut shoot: Arc<View<Shoot>>, pass: &Pass) -> anyhow::Result<Action> {
+        if shoot.has_own_confirmation() && !shoot.is_terminating() {
+            let Some(withdrawn) = self.deleter.withdraw(&shoot).await? else { return Ok(Action::await_change()) };
+            shoot = Arc::new(withdrawn);
+        }
+        let mut step = self.plan(&shoot, Freshness::Cached, pass).await?;
+        if step.writes() && !self.settings.dry_run {
+            let live = self.shoots.get(shoot.namespace(), shoot.name()).await?;
+            // A namesake gets a pass of its own.
+            let Some(live) = live.filter(|live| live.uid() == shoot.uid()) else { return Ok(Action::await_change()) };
+            shoot = Arc::new(live);
+            step = self.plan(&shoot, Freshness::Live, pass).await?;
+        }
+        if self.settings.dry_run {
+            step = self.preview(step, pass);
+        }
+        match step {
+            Step::Nothing => {}
+            Step::ClearExpiry => {
+                self.annotate(&shoot, None).await?;
+                pass.inform("ExpiryRemoved", "No Quota limits the Shoot's lifetime any more");
+            }
+            Step::SetExpiry(expiry) => {
+                self.annotate(&shoot, Some(expiry)).await?;
+                pass.inform("ExpirySet", format!("A Quota limits the Shoot's lifetime: it expires at {expiry}"));
+            }
+            Step::GrantGrace(expiry) => {
+                self.annotate(&shoot, Some(expiry)).await?;
+                pass.warn("GraceGranted", format!("The Shoot is older than its Quota allows: it expires at {expiry}"));
+            }
+            Step::WaitUntil(expiry) => return Ok(self.wait(expiry, pass)),
+            Step::Delete(expiry) => return self.delete(&shoot, expiry, pass).await,
+        }
+        Ok(Action::await_change())
+    }
+
+    async fn plan(&self, shoot: &View<Shoot>, freshness: Freshness, pass: &Pass) -> anyhow::Result<Step> {
+        // Its binding may well go before it does.
+        let lifetime = if shoot.is_terminating() { None } else { self.lifetimes.of(shoot, freshness).await? };
+        let (grace, now) = (self.settings.grace_period.signed(), Timestamp::now());
+        let step = plan(shoot, lifetime, grace, now).map_err(Failure::from)?;
+        if let Step::WaitUntil(expiry) = step
+            && lifetime.is_some_and(|lifetime| lifetime.is_exceeded_by(expiry, grace, now))
+        {
+            pass.warn(
+                "ExpiryBeyondQuota",
+                format!("The expiry {expiry} is more than a whole lifetime away; it is kept"),
+            );
+        }
+        Ok(step)
+    }
+
+    /// Reports a change of the annotation instead of making it, and returns the step that would follow.
+    fn preview(&self, step: Step, pass: &Pass) -> Step {
+        let (change, next) = match step {
+            Step::ClearExpiry => ("remove the expiry".to_owned(), Step::Nothing),
+            Step::SetExpiry(expiry) => {
+                (format!("set the expiry to {expiry}"), Step::for_expiry(expiry, Timestamp::now()))
+            }
+            Step::GrantGrace(_) => (format!("grant a grace period of {}", self.settings.grace_period), Step::Nothing),
+            other => return other,
+        };
+        pass.inform("DryRun", format!("Would {change}"));
+        next
+    }
+
+    async fn annotate(&self, shoot: &View<Shoot>, expiry: Option<Timestamp>) -> anyhow::Result<()> {
+        self.shoots.patch(shoot, json!({ "metadata": { "annotations": { EXPIRY: expiry } } })).await?;
+        Ok(())
+    }
+
+    fn wait(&self, expiry: Timestamp, pass: &Pass) -> Action {
+        let left = Duration::try_from(Timestamp::now().duration_until(expiry)).unwrap_or_default();
+        let until_warning = left.saturating_sub(self.settings.warn_before.unsigned());
+        if !until_warning.is_zero() {
+            return Action::requeue(until_warning.min(LONGEST_WAIT));
+        }
+        if self.settings.warn_before.signed().is_positive() {
+            let will = if self.settings.dry_run { "would" } else { "will" };
+            pass.warn(
+                "ExpiresSoon",
+                format!("The Shoot {will} be deleted at {expiry}. To keep it, extend the annotation {EXPIRY}"),
+            );
+            pass.count(self.states.get_or_create_owned(&[("state", "expiring")]));
+        }
+        Action::requeue(left.min(LONGEST_WAIT))
+    }
+
+    async fn delete(&self, shoot: &View<Shoot>, expiry: Timestamp, pass: &Pass) -> anyhow::Result<Action> {
+        pass.count(self.states.get_or_create_owned(&[("state", "overdue")]));
+        if let Some(why) = self.deleter.protection(shoot).await? {
+            pass.warn("ExpiredButProtected", format!("The Shoot expired at {expiry}, but is protected: {why}"));
+            return Ok(Action::requeue(PROTECTION_RECHECK));
+        }
+        if self.settings.dry_run {
+            pass.warn("DryRun", format!("Would delete the Shoot, which expired at {expiry}"));
+        } else {
+            self.deleter.delete(shoot).await?;
+            self.deletions.inc();
+            pass.inform("Expired", format!("Deleted the Shoot, which expired at {expiry}"));
+        }
+        Ok(Action::await_change())
+    }
 }

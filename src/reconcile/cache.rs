@@ -1,0 +1,173 @@
+//! Objects kept in memory by a watch.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use kube::api::ApiResource;
+use kube::runtime::reflector::store::Writer;
+use kube::runtime::reflector::{ObjectRef, Store};
+use kube::runtime::watcher::Event;
+use kube::runtime::{WatchStreamExt, watcher};
+use parking_lot::Mutex;
+
+use super::view::Body;
+use super::{Objects, Task, View};
+use crate::cluster::client::describe;
+
+/// An object's namespace and name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    pub fn of<T>(object: &View<T>) -> Self {
+        Self::new(object.namespace(), object.name())
+    }
+}
+
+impl std::fmt::Display for Key {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// The watched objects of one kind. It is complete before the first pass, and may lag ever after.
+#[derive(Clone)]
+pub struct Cache<T: Body> {
+    pub(super) store: Store<View<T>>,
+    pub(super) resource: ApiResource,
+    indexes: Arc<Mutex<Vec<Index<T>>>>,
+}
+
+impl<T: Body> Cache<T> {
+    pub fn get(&self, key: &Key) -> Option<Arc<View<T>>> {
+        self.store.get(&self.reference(key))
+    }
+
+    pub fn all(&self) -> Vec<Arc<View<T>>> {
+        self.store.state()
+    }
+
+    /// Indexes the objects by those that they refer to. Call it before the controller runs.
+    pub fn index(&self, refers_to: fn(&View<T>) -> Vec<Key>) -> Index<T> {
+        let index = Index { refers_to, referrers: Arc::default() };
+        self.indexes.lock().push(index.clone());
+        index
+    }
+
+    pub(super) fn reference(&self, key: &Key) -> ObjectRef<View<T>> {
+        let mut reference = ObjectRef::new_with(&key.name, self.resource.clone());
+        reference.namespace = Some(key.namespace.clone()).filter(|namespace| !namespace.is_empty());
+        reference
+    }
+}
+
+/// Finds the cached objects that refer to another, without a scan.
+#[derive(Clone)]
+pub struct Index<T> {
+    refers_to: fn(&View<T>) -> Vec<Key>,
+    referrers: Arc<Mutex<HashMap<Key, HashSet<Key>>>>,
+}
+
+impl<T> Index<T> {
+    pub fn referring_to(&self, target: &Key) -> Vec<Key> {
+        self.referrers.lock().get(target).into_iter().flatten().cloned().collect()
+    }
+
+    fn update(&self, before: Option<&View<T>>, after: Option<&View<T>>) {
+        let mut referrers = self.referrers.lock();
+        if let Some(object) = before {
+            for target in (self.refers_to)(object) {
+                if let Entry::Occupied(mut entry) = referrers.entry(target) {
+                    entry.get_mut().remove(&Key::of(object));
+                    if entry.get().is_empty() {
+                        entry.remove();
+                    }
+                }
+            }
+        }
+        if let Some(object) = after {
+            for target in (self.refers_to)(object) {
+                referrers.entry(target).or_default().insert(Key::of(object));
+            }
+        }
+    }
+
+    fn rebuild(&self, objects: &[Arc<View<T>>]) {
+        self.referrers.lock().clear();
+        objects.iter().for_each(|object| self.update(None, Some(object)));
+    }
+}
+
+pub enum Signal {
+    /// These objects need a pass.
+    Due(Vec<Key>),
+    /// The watch with this number has listed its objects, and anything may have changed.
+    Listed(usize),
+}
+
+/// Keeps a cache filled for as long as the stream is polled. `affected` sees an object before and after a change.
+pub fn follow<T: Body>(
+    task: &Task,
+    objects: &Objects<T>,
+    number: usize,
+    affected: impl Fn(Option<&View<T>>, Option<&View<T>>) -> Vec<Key> + Send + 'static,
+) -> (Cache<T>, BoxStream<'static, Signal>) {
+    let mut writer = Writer::new(objects.resource.clone());
+    let cache = Cache { store: writer.as_reader(), resource: objects.resource.clone(), indexes: Arc::default() };
+    let config = watcher::Config::default().labels(&objects.watched_labels);
+    let events = watcher(objects.api::<View<T>>(&objects.watched_namespace), config).default_backoff();
+    let (task, known, mut last_error) = (task.clone(), cache.clone(), None);
+    let signals = events.filter_map(move |event| {
+        let signal = match event {
+            Ok(event) => {
+                let before = match &event {
+                    Event::Apply(object) | Event::Delete(object) => known.get(&Key::of(object)),
+                    _ => None,
+                };
+                writer.apply_watcher_event(&event);
+                let changed = |before, after| {
+                    known.indexes.lock().iter().for_each(|index| index.update(before, after));
+                    Some(Signal::Due(affected(before, after)))
+                };
+                match &event {
+                    Event::Apply(object) => changed(before.as_deref(), Some(object)),
+                    Event::Delete(object) => changed(before.as_deref().or(Some(object)), None),
+                    Event::InitDone => {
+                        known.indexes.lock().iter().for_each(|index| index.rebuild(&known.all()));
+                        Some(Signal::Listed(number))
+                    }
+                    Event::Init | Event::InitApply(_) => None,
+                }
+                .inspect(|_| last_error = None)
+            }
+            Err(error) => {
+                if let Some(cause) = watch_failure(&error) {
+                    task.report(format!("cannot watch {}: {cause}", known.resource.plural), &mut last_error);
+                }
+                None
+            }
+        };
+        std::future::ready(signal)
+    });
+    (cache, signals.boxed())
+}
+
+fn watch_failure(error: &watcher::Error) -> Option<String> {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => Some(describe(error)),
+        // An outdated resourceVersion is routine: the watcher lists again.
+        WatchError(status) => (status.code != 410).then(|| status.message.clone()),
+        other => Some(other.to_string()),
+    }
+}

@@ -1,0 +1,294 @@
+//! When a Shoot expires, and what that asks for now.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::api::{EXPIRY, Quota, Shoot};
+use crate::reconcile::{Failure, Key, Kind, View};
+
+/// The most days that Gardener can count. It reads a longer lifetime as one that is already over.
+const MOST_DAYS: i64 = 106_751;
+
+/// Why nothing may be written to a Shoot.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Doubt {
+    #[error("{} {key} does not exist", kind.kind)]
+    Missing { kind: Kind<'static>, key: Key },
+    #[error("the cluster does not serve {0}")]
+    NotServed(Kind<'static>),
+    #[error("Quota {quota} has clusterLifetimeDays {days:.40}, which is not a whole number from 1 to {MOST_DAYS}")]
+    Lifetime { quota: Key, days: String },
+    #[error("the annotation {EXPIRY} is {0:?}, which is not an RFC 3339 time such as 2030-01-31T12:00:00Z")]
+    Expiry(String),
+    #[error("the expiry cannot be computed: the creation time is missing, or the result is out of range")]
+    OutOfRange,
+}
+
+impl From<Doubt> for Failure {
+    fn from(doubt: Doubt) -> Self {
+        Self { reason: "ExpiryUnknown", note: format!("The Shoot is left as it is: {doubt}") }
+    }
+}
+
+/// Positive, and short enough to compute with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lifetime(SignedDuration);
+
+impl Lifetime {
+    /// `None` if the Quota limits only other things.
+    pub fn of(quota: &View<Quota>) -> Result<Option<Self>, Doubt> {
+        let Some(days) = &quota.spec.cluster_lifetime_days else { return Ok(None) };
+        match days.as_i64() {
+            Some(days @ 1..=MOST_DAYS) => Ok(Some(Self(SignedDuration::from_hours(days * 24)))),
+            _ => Err(Doubt::Lifetime { quota: Key::of(quota), days: days.to_string() }),
+        }
+    }
+
+    /// Whether `expiry` is further off than Gardener lets a user extend it, or a grace period puts it.
+    pub fn is_exceeded_by(self, expiry: Timestamp, grace: SignedDuration, now: Timestamp) -> bool {
+        const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(1);
+        now.duration_until(expiry) > self.0.max(grace).saturating_add(CLOCK_SKEW)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    Nothing,
+    ClearExpiry,
+    SetExpiry(Timestamp),
+    /// Its lifetime was over before it had an expiry, so it gets this one.
+    GrantGrace(Timestamp),
+    WaitUntil(Timestamp),
+    Delete(Timestamp),
+}
+
+impl Step {
+    /// For a Shoot whose expiry is settled. The moment itself still belongs to its life.
+    pub fn for_expiry(expiry: Timestamp, now: Timestamp) -> Self {
+        if now > expiry { Self::Delete(expiry) } else { Self::WaitUntil(expiry) }
+    }
+
+    pub fn writes(self) -> bool {
+        !matches!(self, Self::Nothing | Self::WaitUntil(_))
+    }
+}
+
+/// What a Shoot's quotas ask for at `now`.
+pub fn plan(
+    shoot: &View<Shoot>,
+    lifetime: Option<Lifetime>,
+    grace: SignedDuration,
+    now: Timestamp,
+) -> Result<Step, Doubt> {
+    match (lifetime, shoot.annotation(EXPIRY)) {
+        _ if shoot.is_terminating() => Ok(Step::Nothing),
+        (None, None) => Ok(Step::Nothing),
+        (None, Some(_)) => Ok(Step::ClearExpiry),
+        (Some(_), Some(text)) => match parse_expiry(text) {
+            Some(expiry) => Ok(Step::for_expiry(expiry, now)),
+            None => Err(Doubt::Expiry(text.chars().take(64).collect())),
+        },
+        (Some(Lifetime(lifetime)), None) => {
+            let created = shoot.metadata.creation_timestamp.as_ref().ok_or(Doubt::OutOfRange)?.0;
+            let expiry = whole_seconds_after(created, lifetime)?;
+            if now > expiry && grace.is_positive() {
+                whole_seconds_after(now, grace).map(Step::GrantGrace)
+            } else {
+                Ok(Step::SetExpiry(expiry))
+            }
+        }
+    }
+}
+
+fn whole_seconds_after(start: Timestamp, length: SignedDuration) -> Result<Timestamp, Doubt> {
+    let upwards = jiff::TimestampRound::new().smallest(jiff::Unit::Second).mode(jiff::RoundMode::Ceil);
+    start.checked_add(length).and_then(|end| end.round(upwards)).map_err(|_| Doubt::OutOfRange)
+}
+
+/// Reads RFC 3339 and no more. jiff alone takes much of ISO 8601, and what Gardener cannot read must not delete.
+fn parse_expiry(text: &str) -> Option<Timestamp> {
+    let shape = text.replace(|c: char| c.is_ascii_digit(), "0");
+    let rest = shape.strip_prefix("0000-00-00T00:00:00")?;
+    let offset = rest.strip_prefix(".0").map_or(rest, |fraction| fraction.trim_start_matches('0'));
+    // jiff takes a leap second, and its range ends a day before the date that people write for "never".
+    let readable = matches!(offset, "Z" | "+00:00" | "-00:00") && &text[17..19] != "60";
+    readable.then(|| text.parse().ok().or(text.starts_with("9999-12-31").then_some(Timestamp::MAX)))?
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const CREATED: &str = "2030-01-01T00:00:00Z";
+    const NO_GRACE: SignedDuration = SignedDuration::ZERO;
+
+    fn hour(hours: i64) -> Timestamp {
+        CREATED.parse::<Timestamp>().unwrap() + SignedDuration::from_hours(hours)
+    }
+
+    fn shoot(expiry: Option<&str>) -> View<Shoot> {
+        let annotations = expiry.map(|expiry| json!({ EXPIRY: expiry }));
+        serde_json::from_value(json!({ "metadata": { "creationTimestamp": CREATED, "annotations": annotations } }))
+            .unwrap()
+    }
+
+    fn expiring(hours: i64) -> View<Shoot> {
+        shoot(Some(&hour(hours).to_string()))
+    }
+
+    fn lifetime(days: Value) -> Result<Option<Lifetime>, Doubt> {
+        let quota =
+            json!({ "metadata": { "namespace": "garden", "name": "trial" }, "spec": { "clusterLifetimeDays": days } });
+        Lifetime::of(&serde_json::from_value(quota).unwrap())
+    }
+
+    fn under_one_day(shoot: &View<Shoot>, now: Timestamp) -> Result<Step, Doubt> {
+        plan(shoot, lifetime(json!(1))?, NO_GRACE, now)
+    }
+
+    #[test]
+    fn an_expiry_two_days_past_deletes_and_one_two_days_ahead_keeps() {
+        assert_eq!(under_one_day(&expiring(-48), hour(0)), Ok(Step::Delete(hour(-48))));
+        assert_eq!(under_one_day(&expiring(48), hour(0)), Ok(Step::WaitUntil(hour(48))));
+    }
+
+    #[test]
+    fn a_missing_expiry_is_set_from_the_creation_time() {
+        assert_eq!(under_one_day(&shoot(None), hour(5)), Ok(Step::SetExpiry(hour(24))));
+    }
+
+    #[test]
+    fn two_days_into_a_one_day_lifetime_the_expiry_is_set_and_the_shoot_deleted() {
+        assert_eq!(under_one_day(&shoot(None), hour(48)), Ok(Step::SetExpiry(hour(24))));
+        assert_eq!(under_one_day(&expiring(24), hour(48)), Ok(Step::Delete(hour(24))));
+    }
+
+    #[test]
+    fn without_a_lifetime_even_a_past_expiry_is_only_removed() {
+        assert_eq!(plan(&expiring(24), None, NO_GRACE, hour(48)), Ok(Step::ClearExpiry));
+        assert_eq!(plan(&shoot(Some("soon")), None, NO_GRACE, hour(48)), Ok(Step::ClearExpiry));
+        assert_eq!(plan(&shoot(None), None, NO_GRACE, hour(48)), Ok(Step::Nothing));
+    }
+
+    #[test]
+    fn a_shortened_expiry_is_honoured() {
+        assert_eq!(under_one_day(&expiring(1), hour(2)), Ok(Step::Delete(hour(1))));
+    }
+
+    #[test]
+    fn an_extension_is_kept_until_it_runs_out() {
+        assert_eq!(under_one_day(&expiring(48), hour(25)), Ok(Step::WaitUntil(hour(48))));
+        assert_eq!(under_one_day(&expiring(48), hour(50)), Ok(Step::Delete(hour(48))));
+    }
+
+    #[test]
+    fn deletion_comes_strictly_after_the_expiry() {
+        assert_eq!(under_one_day(&expiring(24), hour(24)), Ok(Step::WaitUntil(hour(24))));
+        let just_after = hour(24) + SignedDuration::from_nanos(1);
+        assert_eq!(under_one_day(&expiring(24), just_after), Ok(Step::Delete(hour(24))));
+    }
+
+    #[test]
+    fn a_terminating_shoot_needs_nothing() {
+        let mut shoot = expiring(-48);
+        shoot.metadata.deletion_timestamp = shoot.metadata.creation_timestamp.clone();
+        assert_eq!(under_one_day(&shoot, hour(0)), Ok(Step::Nothing));
+    }
+
+    #[test]
+    fn grace_goes_only_to_a_shoot_that_is_found_expired_without_an_expiry() {
+        let with_grace = |shoot, now| plan(&shoot, lifetime(json!(1))?, SignedDuration::from_hours(6), now);
+        assert_eq!(with_grace(shoot(None), hour(100)), Ok(Step::GrantGrace(hour(106))));
+        assert_eq!(with_grace(shoot(None), hour(23)), Ok(Step::SetExpiry(hour(24))));
+        assert_eq!(with_grace(expiring(24), hour(25)), Ok(Step::Delete(hour(24))));
+    }
+
+    #[test]
+    fn an_expiry_that_cannot_be_computed_is_a_doubt() {
+        let one_day = lifetime(json!(1)).unwrap();
+        assert_eq!(plan(&shoot(None), one_day, SignedDuration::MAX, hour(100)), Err(Doubt::OutOfRange));
+        let mut ageless = shoot(None);
+        ageless.metadata.creation_timestamp = None;
+        assert_eq!(under_one_day(&ageless, hour(0)), Err(Doubt::OutOfRange));
+    }
+
+    #[test]
+    fn a_lifetime_is_a_whole_number_of_days_that_gardener_can_count() {
+        assert_eq!(lifetime(Value::Null), Ok(None));
+        assert!(lifetime(json!(106_751)).unwrap() > lifetime(json!(1)).unwrap());
+        for days in [
+            json!(0),
+            json!(-1),
+            json!(106_752),
+            json!(999_999),
+            json!(i32::MAX),
+            json!(u64::MAX),
+            json!(1.5),
+            json!("7"),
+        ] {
+            let message = lifetime(days.clone()).unwrap_err().to_string();
+            assert!(message.contains(&format!("Quota garden/trial has clusterLifetimeDays {days},")), "{message}");
+        }
+    }
+
+    #[test]
+    fn an_expiry_is_read_with_its_offset_and_fraction() {
+        for text in ["2030-01-02T02:00:00+02:00", "2030-01-01T18:30:00-05:30", "2030-01-02T00:00:00.000Z"] {
+            assert_eq!(parse_expiry(text), Some(hour(24)), "{text}");
+        }
+        assert_eq!(parse_expiry("9999-12-31T23:59:59Z"), Some(Timestamp::MAX));
+    }
+
+    #[test]
+    fn what_is_not_rfc_3339_never_deletes() {
+        for text in [
+            "",
+            "0",
+            "never",
+            "2020-01-01",
+            "2020-01-01T00:00:00",
+            "2020-01-01 00:00:00Z",
+            "2020-01-01T00:00Z",
+            "20200101T000000Z",
+            "2020-01-01t00:00:00z",
+            "2020-01-01T00:00:00+02",
+            "2020-01-01T00:00:00.Z",
+            "2020-01-01T00:00:00Z[UTC]",
+            "2020-02-30T00:00:00Z",
+            "2016-12-31T23:59:60Z",
+            " 2020-01-01T00:00:00Z",
+            "２020-01-01T00:00:00Z",
+        ] {
+            assert_eq!(under_one_day(&shoot(Some(text)), hour(0)), Err(Doubt::Expiry(text.to_owned())));
+        }
+    }
+
+    #[test]
+    fn an_extension_beyond_the_shortest_lifetime_from_now_is_noticed() {
+        let shortest = lifetime(json!(1)).unwrap().min(lifetime(json!(7)).unwrap()).unwrap();
+        let exceeds = |days: i64| shortest.is_exceeded_by(hour(days * 24), NO_GRACE, hour(0));
+        assert_eq!([1, 4, 8].map(exceeds), [false, true, true]);
+        assert!(!shortest.is_exceeded_by(hour(96), SignedDuration::from_hours(96), hour(0)));
+    }
+
+    #[test]
+    fn following_the_plan_never_deletes_before_the_lifetime_and_any_grace_are_over() {
+        let seed = fastrand::u64(..);
+        let mut random = fastrand::Rng::with_seed(seed);
+        for _ in 0..2000 {
+            let (days, grace) = (random.i64(1..=30), SignedDuration::from_hours(random.i64(0..48)));
+            let found = hour(0) + SignedDuration::from_millis(random.i64(0..40 * 86_400_000));
+            let lifetime = lifetime(json!(days)).unwrap();
+            let Ok(Step::SetExpiry(expiry) | Step::GrantGrace(expiry)) = plan(&shoot(None), lifetime, grace, found)
+            else {
+                panic!("seed {seed}: no expiry was set");
+            };
+            let end = hour(days * 24);
+            let earliest = if found > end && grace.is_positive() { found + grace } else { end };
+            let at = |now| plan(&shoot(Some(&expiry.to_string())), lifetime, grace, now);
+            assert_eq!(at(earliest), Ok(Step::WaitUntil(expiry)), "seed {seed}");
+            assert_eq!(at(earliest + SignedDuration::from_millis(1001)), Ok(Step::Delete(expiry)), "seed {seed}");
+        }
+    }
+}
