@@ -190,3 +190,68 @@ fn claimed(mut spec: LeaseSpec, identity: &str, claim: Duration, now: Timestamp)
     spec.renew_time = Some(MicroTime(now));
     spec
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLAIM: Duration = Duration::from_secs(12);
+
+    fn held_by(holder: &str, second: i64) -> LeaseSpec {
+        claimed(LeaseSpec::default(), holder, CLAIM, Timestamp::from_second(second).unwrap())
+    }
+
+    /// What a standby concludes from seeing each Lease at each second.
+    fn verdicts<const N: usize>(sightings: [(u64, Option<&LeaseSpec>); N]) -> [bool; N] {
+        let (start, mut rival) = (Instant::now(), None);
+        sightings.map(|(second, lease)| is_free(lease, "me", &mut rival, start + Duration::from_secs(second)))
+    }
+
+    #[test]
+    fn a_missing_a_released_and_ones_own_lease_are_free_at_once() {
+        for lease in [None, Some(&LeaseSpec::default()), Some(&held_by("", 0)), Some(&held_by("me", 0))] {
+            assert_eq!(verdicts([(0, lease)]), [true], "{lease:?}");
+        }
+        assert_eq!(verdicts([(0, Some(&held_by("rival", 0))), (1, Some(&LeaseSpec::default()))]), [false, true]);
+    }
+
+    #[test]
+    fn a_claim_lapses_by_the_standbys_own_clock_whatever_time_it_states() {
+        for stated in [0, 4_000_000_000] {
+            let lease = Some(&held_by("rival", stated));
+            assert_eq!(verdicts([(0, lease), (11, lease), (12, lease)]), [false, false, true]);
+        }
+    }
+
+    #[test]
+    fn each_renewal_starts_the_wait_again() {
+        let (first, renewed) = (Some(&held_by("rival", 0)), Some(&held_by("rival", 2)));
+        assert_eq!(verdicts([(0, first), (10, renewed), (21, renewed), (22, renewed)]), [false, false, false, true]);
+    }
+
+    #[test]
+    fn deleting_the_lease_does_not_cut_the_wait_short() {
+        assert_eq!(verdicts([(0, Some(&held_by("rival", 0))), (1, None), (12, None)]), [false, false, true]);
+    }
+
+    #[test]
+    fn only_a_change_of_holder_is_a_transition() {
+        let later = Timestamp::from_second(5).unwrap();
+        let [renewed, taken] = ["first", "second"].map(|holder| claimed(held_by("first", 0), holder, CLAIM, later));
+        assert_eq!(
+            (renewed.lease_transitions, renewed.acquire_time),
+            (Some(0), Some(MicroTime(Timestamp::UNIX_EPOCH)))
+        );
+        assert_eq!((taken.lease_transitions, taken.acquire_time), (Some(1), Some(MicroTime(later))));
+    }
+
+    #[test]
+    fn the_leader_stops_before_its_claim_lapses_and_a_standby_follows_within_the_lease_duration() {
+        for lease_duration in (2..=600).map(Duration::from_secs) {
+            let Timing { claim, tenure, renew, poll } = Timing::of(lease_duration);
+            assert!(3 * renew < tenure && tenure < claim, "{lease_duration:?}");
+            // One poll to see the last renewal, and one to see that it has lapsed.
+            assert!(claim + 2 * poll < lease_duration, "{lease_duration:?}");
+        }
+    }
+}

@@ -12,14 +12,13 @@ use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, Pat
 use kube::{Api, Resource};
 use serde_json::{Value, json};
 
-use super::view::Body;
+use super::view::{Body, PROTECTED};
 use super::{Task, View};
 use crate::cluster::client::{describe, status_code, within};
 
 /// Longer than a webhook may take, so that its verdict arrives.
 const TIMEOUT: Duration = Duration::from_secs(35);
 const PAGE: u32 = 500;
-const PROTECTED: &str = "holdfast.dev/protected";
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("cannot {action}: {message}")]
@@ -209,7 +208,7 @@ impl<T: Body> Objects<T> {
 
     /// Why Holdfast protects the object, if it does. A refusal by anyone else is an error.
     pub async fn protection(&self, object: &View<T>) -> Result<Option<String>, ApiError> {
-        if object.label(PROTECTED).is_some_and(|value| value != "false") {
+        if object.is_labelled_protected() {
             return Ok(Some(format!("it has the label {PROTECTED}")));
         }
         match self.rehearse_delete(object).await {

@@ -11,6 +11,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{DeserializeOwned, DeserializeSeed, IntoDeserializer, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
+pub(super) const PROTECTED: &str = "holdfast.dev/protected";
 /// kubectl keeps a copy of the whole object in this annotation.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -54,6 +55,11 @@ impl<T> View<T> {
 
     pub fn has_finalizer(&self, finalizer: &str) -> bool {
         self.metadata.finalizers.iter().flatten().any(|held| held == finalizer)
+    }
+
+    /// A rule can protect an object too, which only the API server can tell: see `Objects::protection`.
+    pub fn is_labelled_protected(&self) -> bool {
+        self.label(PROTECTED).is_some_and(|value| value != "false")
     }
 
     pub fn is_terminating(&self) -> bool {
@@ -146,5 +152,34 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for BesideMetadata<'_, A> {
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, A::Error> {
         self.fields.next_value_seed(seed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[derive(Debug, Deserialize)]
+    struct Disk {
+        size: u32,
+    }
+
+    #[test]
+    fn a_view_keeps_its_fields_and_the_metadata_but_not_their_bulk() {
+        let metadata = json!({
+            "name": "a",
+            "annotations": {"team": "blue", LAST_APPLIED: "{}"},
+            "managedFields": [{"manager": "kubectl"}],
+        });
+        for text in [
+            format!(r#"{{"metadata": {metadata}, "other": [{{}}], "size": 3}}"#),
+            format!(r#"{{"size": 3, "other": null, "metadata": {metadata}}}"#),
+        ] {
+            let view: View<Disk> = serde_json::from_str(&text).unwrap();
+            assert_eq!(view.size, 3);
+            assert_eq!(json!(view.metadata), json!({"name": "a", "annotations": {"team": "blue"}}));
+        }
     }
 }

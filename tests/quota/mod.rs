@@ -1,1 +1,7 @@
-//! quota
+//! Quota expiry and the reconcilers' runtime, against stand-ins for Gardener's aggregated API.
+
+mod expiry;
+mod garden;
+mod leadership;
+mod refusals;
+mod rollout;
