@@ -56,7 +56,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::apis::Kind;
-use self::cache::{Cache, Index, Key};
+use self::cache::{Cache, Key};
 use self::controller::Controller;
 use self::metrics::Instruments;
 use self::objects::{ApiError, Objects};

@@ -208,7 +208,7 @@ impl<T: Body> Objects<T> {
 
     /// Why Holdfast protects the object, if it does. A refusal by anyone else is an error.
     pub async fn protection(&self, object: &View<T>) -> Result<Option<String>, ApiError> {
-        if object.is_labelled_protected() {
+        if object.has_protection_label() {
             return Ok(Some(format!("it has the label {PROTECTED}")));
         }
         match self.rehearse_delete(object).await {

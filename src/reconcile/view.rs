@@ -58,7 +58,7 @@ impl<T> View<T> {
     }
 
     /// A rule can protect an object too, which only the API server can tell: see `Objects::protection`.
-    pub fn is_labelled_protected(&self) -> bool {
+    pub fn has_protection_label(&self) -> bool {
         self.label(PROTECTED).is_some_and(|value| value != "false")
     }
 
