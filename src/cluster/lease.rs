@@ -48,6 +48,10 @@ impl Timing {
 pub struct Tenure(Arc<Mutex<Instant>>);
 
 impl Tenure {
+    pub fn until(end: Instant) -> Self {
+        Self(Arc::new(Mutex::new(end)))
+    }
+
     /// A process that was frozen wakes with its timers unfired, so writers ask before each write.
     pub fn holds(&self) -> bool {
         Instant::now() < self.end()
@@ -83,7 +87,7 @@ impl Candidate {
         loop {
             let end = Instant::now() + self.timing.tenure;
             if self.attempt().await == Some(true) {
-                return Tenure(Arc::new(Mutex::new(end)));
+                return Tenure::until(end);
             }
             sleep(self.timing.poll).await;
         }

@@ -171,3 +171,39 @@ fn watch_failure(error: &watcher::Error) -> Option<String> {
         other => Some(other.to_string()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Map, Value, json};
+
+    use super::*;
+
+    type Pointer = View<Map<String, Value>>;
+
+    fn targets(pointer: &Pointer) -> Vec<Key> {
+        pointer["to"].as_array().unwrap().iter().map(|target| Key::new("", &target.to_string())).collect()
+    }
+
+    #[test]
+    fn an_index_agrees_with_a_scan_after_any_changes_and_keeps_nothing_empty() {
+        let seed = fastrand::u64(..);
+        let mut random = fastrand::Rng::with_seed(seed);
+        let index = Index { refers_to: targets, referrers: Arc::default() };
+        let mut objects: [Option<Pointer>; 6] = Default::default();
+        for _ in 0..500 {
+            let (number, to) = (random.usize(..6), [random.u8(..4), random.u8(..4)]);
+            let changed = json!({"metadata": {"name": number.to_string()}, "to": to[..random.usize(..=2)]});
+            let changed = random.bool().then(|| serde_json::from_value(changed).unwrap());
+            index.update(objects[number].as_ref(), changed.as_ref());
+            objects[number] = changed;
+
+            let mut scanned = HashMap::<Key, HashSet<Key>>::new();
+            for object in objects.iter().flatten() {
+                for target in targets(object) {
+                    scanned.entry(target).or_default().insert(Key::of(object));
+                }
+            }
+            assert_eq!(*index.referrers.lock(), scanned, "seed {seed}");
+        }
+    }
+}

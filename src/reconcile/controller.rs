@@ -23,6 +23,8 @@ use super::pass::Reported;
 use super::view::Body;
 use super::{Action, ApiError, Cache, Failure, Key, Objects, Pass, Task, View};
 
+const QUIET_CONFLICTS: u32 = 5;
+
 /// How long to wait after so many failures in a row: half a second, doubling up to five minutes.
 pub fn backoff(failures: u32) -> Duration {
     Duration::from_millis(250).saturating_mul(2_u32.saturating_pow(failures)).min(Duration::from_secs(300))
@@ -164,8 +166,10 @@ impl<T: Body> Passes<T> {
         let retry = |failures: u32| (failures, Action::requeue(backoff(failures)));
         let (outcome, failing, (failures, action)) = match result {
             Ok(action) => ("success", None, (0, action)),
-            // Losing a race with another writer is routine, and nothing to tell the object's owner.
-            Err(error) if is_conflict(&error) => ("conflict", failing, retry(failures.saturating_add(1))),
+            // Losing a race with another writer is routine, unless it keeps happening.
+            Err(error) if is_conflict(&error) && failures < QUIET_CONFLICTS => {
+                ("conflict", failing, retry(failures.saturating_add(1)))
+            }
             Err(error) => {
                 let reason = error.downcast_ref::<Failure>().map_or("ReconcileFailed", |failure| failure.reason);
                 pass.warn(reason, format!("{error:#}"));

@@ -45,6 +45,8 @@ mod metrics;
 mod objects;
 mod pass;
 mod task;
+#[cfg(test)]
+mod tests;
 mod view;
 
 use std::sync::Arc;
@@ -107,6 +109,11 @@ fn enabled(settings: Reconcilers) -> anyhow::Result<Vec<Reconciler>> {
         enabled.push(Reconciler::new("deployItems", deploy_items.dry_run, deploy_items, execution::run));
     }
     Ok(enabled)
+}
+
+/// Fails if one is enabled that this binary lacks.
+pub fn any_enabled(settings: &Reconcilers) -> anyhow::Result<bool> {
+    Ok(!enabled(settings.clone())?.is_empty())
 }
 
 /// Runs the enabled reconcilers whenever this replica leads. Returns after `stop`, with the Lease released.

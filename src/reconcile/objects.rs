@@ -19,6 +19,8 @@ use crate::cluster::client::{describe, status_code, within};
 /// Longer than a webhook may take, so that its verdict arrives.
 const TIMEOUT: Duration = Duration::from_secs(35);
 const PAGE: u32 = 500;
+/// How the API server introduces a denial by one of Holdfast's webhooks, which are named `<entry>.holdfast.dev`.
+const OWN_DENIAL: &str = ".holdfast.dev\" denied the request: ";
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("cannot {action}: {message}")]
@@ -31,17 +33,17 @@ pub struct ApiError {
 
 impl ApiError {
     pub(super) fn new(action: String, error: &kube::Error) -> Self {
-        Self { action, code: status_code(error), message: describe(error) }
+        let mut message = describe(error);
+        // Its later lines hold the current time, which would make every retry a new Event.
+        if message.contains(OWN_DENIAL) {
+            message.truncate(message.find('\n').unwrap_or(message.len()));
+        }
+        Self { action, code: status_code(error), message }
     }
 
     /// The object changed since it was read, or already exists.
     pub fn is_conflict(&self) -> bool {
         self.code == Some(409)
-    }
-
-    /// Holdfast's own webhooks are named `<entry>.holdfast.dev`.
-    fn is_holdfast_denial(&self) -> bool {
-        self.message.contains(".holdfast.dev\" denied the request")
     }
 }
 
@@ -211,9 +213,10 @@ impl<T: Body> Objects<T> {
         if object.has_protection_label() {
             return Ok(Some(format!("it has the label {PROTECTED}")));
         }
-        match self.rehearse_delete(object).await {
-            Err(error) if error.is_holdfast_denial() => Ok(Some("Holdfast refuses its deletion".to_owned())),
-            other => other.map(|()| None),
+        let Err(error) = self.rehearse_delete(object).await else { return Ok(None) };
+        match error.message.split_once(OWN_DENIAL) {
+            Some((_, why)) if error.code == Some(403) => Ok(Some(why.to_owned())),
+            _ => Err(error),
         }
     }
 
