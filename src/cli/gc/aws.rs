@@ -1,0 +1,194 @@
+//! `holdfast gc aws`: the plan or the result on standard output, progress on standard error.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use indicatif::ProgressBar;
+use serde::Serialize;
+use tabwriter::TabWriter;
+
+use super::{AwsArgs, Output};
+use crate::reconcile::aws::{
+    Account, ControlPlane, Entry, Login, Outcome, Plan, Target, Tasks, Verdict, plan, survey, sweep,
+};
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+
+#[derive(Serialize)]
+struct Report<'a> {
+    cluster: &'a str,
+    region: &'a str,
+    vpc: &'a str,
+    /// The last survey found nothing to delete or to wait for.
+    complete: bool,
+    refusal: Option<String>,
+    resources: Vec<Row>,
+}
+
+#[derive(Clone, Serialize)]
+struct Row {
+    action: &'static str,
+    kind: &'static str,
+    id: String,
+    name: String,
+    reason: String,
+    #[serde(skip)]
+    label: String,
+}
+
+impl Row {
+    fn planned(Entry { resource, verdict, revoke, .. }: &Entry) -> Self {
+        let (action, reason) = match verdict {
+            Verdict::Delete if revoke.is_empty() => ("delete", "the cluster's own".to_owned()),
+            Verdict::Delete => {
+                let mut groups: Vec<_> = revoke.iter().map(|rule| rule.group.as_str()).collect();
+                groups.dedup();
+                ("delete", format!("the cluster's own; revokes the rules that name it in {}", groups.join(", ")))
+            }
+            Verdict::Wait(why) => ("waiting", why.clone()),
+            Verdict::Blocked(why) => ("blocked", why.clone()),
+            Verdict::Spare(why) => ("spare", why.to_string()),
+        };
+        let (kind, id, name) = (resource.kind.as_str(), resource.id.clone(), resource.name.clone());
+        Self { action, kind, id, name, reason, label: resource.label() }
+    }
+
+    fn attempted(self, outcome: &Outcome) -> Self {
+        match outcome {
+            Outcome::Deleted => Self { action: "deleted", ..self },
+            Outcome::Skipped(_) => Self { action: "blocked", reason: outcome.to_string(), ..self },
+            Outcome::Failed(_) => Self { action: "failed", reason: outcome.to_string(), ..self },
+        }
+    }
+}
+
+pub async fn run(args: AwsArgs) -> anyhow::Result<ExitCode> {
+    let target = Target {
+        cluster: args.cluster.clone(),
+        region: args.region.clone(),
+        vpc: Some(args.vpc.clone()),
+        control_plane: ControlPlane::Unknown,
+        tasks: Tasks::all(args.delete_volumes),
+        has_namesake: false,
+    };
+    let (account, first) = look(&target).await.context("nothing was deleted, because AWS cannot be read")?;
+    let (last, resources) = if args.delete {
+        collect(&target, account, first, args.timeout.unsigned()).await?
+    } else {
+        let rows = first.entries.iter().map(Row::planned).collect();
+        (first, rows)
+    };
+    let (cluster, region, vpc) = (&*args.cluster, &*args.region, &*args.vpc);
+    let report = Report { cluster, region, vpc, complete: last.is_clean(), refusal: last.refusal, resources };
+    match print(&report, args.output) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => return Err(error.into()),
+        _ => say(&summary(&report, args.delete)),
+    }
+    Ok(ExitCode::from(u8::from(report.refusal.is_some() || (args.delete && !report.complete))))
+}
+
+async fn look(target: &Target) -> anyhow::Result<(Account, Plan)> {
+    say(&format!("Looking for what {} left in {}", target.cluster, target.region));
+    let account = Account::open(&target.region, Login::default()).await?;
+    let survey = survey(&account, target).await?;
+    if let Some(failure) = &survey.tagging_failure {
+        say(&format!("warning: using Describe calls alone: {failure}"));
+    }
+    Ok((account, plan(target, &survey)))
+}
+
+/// Runs passes until one is clean, only a person can help, or time is up. Returns the last plan.
+async fn collect(
+    target: &Target,
+    mut account: Account,
+    mut plan: Plan,
+    timeout: Duration,
+) -> anyhow::Result<(Plan, Vec<Row>)> {
+    let started = Instant::now();
+    let (mut attempts, mut pause) = (BTreeMap::new(), Duration::from_millis(500));
+    while !plan.is_clean() && plan.refusal.is_none() {
+        let rows: BTreeMap<_, _> =
+            plan.doomed().map(|entry| (entry.resource.id.clone(), Row::planned(entry))).collect();
+        let mut may_pass = plan.entries.iter().any(|entry| matches!(entry.verdict, Verdict::Wait(_)));
+        let mut progressed = false;
+        let progress = ProgressBar::new(rows.len() as u64);
+        sweep(&account, &plan, |resource, outcome| {
+            progress.inc(1);
+            progress.suspend(|| say(&format!("{resource}: {outcome}")));
+            let row = rows[&resource.id].clone().attempted(&outcome);
+            let before = attempts.insert((resource.kind, resource.id.clone()), row);
+            // AWS may go on listing what it has deleted. Deleting that again is waiting, not progress.
+            progressed |= outcome == Outcome::Deleted && before.is_none_or(|row| row.action != "deleted");
+            may_pass |= outcome == Outcome::Deleted || outcome.is_worth_retrying();
+        })
+        .await;
+        progress.finish_and_clear();
+        if !progressed {
+            let left = timeout.saturating_sub(started.elapsed());
+            if !may_pass || left.is_zero() {
+                break;
+            }
+            pause = (pause * 2).min(LONGEST_PAUSE);
+            tokio::time::sleep(pause.min(left)).await;
+        }
+        (account, plan) = look(target).await.context("the sweep is unfinished, because AWS cannot be read")?;
+    }
+
+    // What the last plan lists is still there. Whatever else was attempted is gone, by whoever's hand.
+    let mut rows = BTreeMap::new();
+    for entry in &plan.entries {
+        let key = (entry.resource.kind, entry.resource.id.clone());
+        let attempt = attempts.remove(&key).filter(|_| entry.verdict == Verdict::Delete);
+        rows.insert(key, attempt.unwrap_or_else(|| Row::planned(entry)));
+    }
+    rows.extend(attempts.into_iter().filter(|(_, row)| row.action == "deleted"));
+    Ok((plan, rows.into_values().collect()))
+}
+
+fn print(report: &Report, output: Output) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    match output {
+        Output::Json => {
+            serde_json::to_writer_pretty(&mut out, report)?;
+            writeln!(out)
+        }
+        Output::Table if report.resources.is_empty() => Ok(()),
+        Output::Table => {
+            let mut table = TabWriter::new(out).padding(3);
+            writeln!(table, "ACTION\tKIND\tRESOURCE\tWHY")?;
+            for Row { action, kind, label, reason, .. } in &report.resources {
+                writeln!(table, "{action}\t{kind}\t{}\t{}", printable(label), printable(reason))?;
+            }
+            table.flush()
+        }
+    }
+}
+
+fn summary(report: &Report, deleting: bool) -> String {
+    let count = |action| report.resources.iter().filter(|row| row.action == action).count();
+    let (doomed, deleted, spared) = (count("delete"), count("deleted"), count("spare"));
+    let held = report.resources.len() - doomed - deleted - spared;
+    match &report.refusal {
+        Some(why) => format!("Refused: {why}."),
+        None if report.resources.is_empty() => {
+            format!("Nothing in {} is tagged for {}.", report.region, report.cluster)
+        }
+        None if !deleting && doomed == 0 => format!("Nothing to delete, {held} blocked, {spared} spared."),
+        None if !deleting => format!("{doomed} to delete, {held} blocked, {spared} spared. Add --delete to go ahead."),
+        None if report.complete => format!("{deleted} deleted, {spared} spared. Nothing is left to delete."),
+        None => format!("{deleted} deleted, {held} left, {spared} spared. Not finished: run this again to go on."),
+    }
+}
+
+/// A closed standard error must not end a sweep.
+fn say(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(line));
+}
+
+/// Tags and descriptions are anybody's text, and must not steer a terminal or split a row.
+fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}

@@ -1,0 +1,283 @@
+//! Holds the finalizer, and runs one sweep in each pass over a deleted cluster.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use jiff::Timestamp;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use serde_json::json;
+
+use super::account::Account;
+use super::api::{Cluster, Infrastructure};
+use super::clearance::{Clearance, Management, Trigger};
+use super::failure::{self, Class};
+use super::gate::{self, FINALIZER, RECORD, Record, Step, Subject};
+use super::ownership::Spared;
+use super::plan::{Plan, Verdict, plan};
+use super::resource::{Kind, Resource, Tasks, first_few};
+use super::sweep::{Outcome, sweep};
+use super::{identity, survey};
+use crate::config::AwsGc;
+use crate::reconcile::{Action, Cache, Controller, Failure, Key, Pass, Task, View};
+
+const CONCURRENT_PASSES: u16 = 8;
+/// The shortest session that STS issues. A pass cut off here loses nothing: the next one goes on.
+const PASS_DEADLINE: Duration = Duration::from_secs(15 * 60);
+/// How soon a pause or an opt-out stops a sweep that is under way.
+const RECHECK: Duration = Duration::from_secs(1);
+
+pub(in crate::reconcile) async fn run(task: Task, settings: AwsGc) -> anyhow::Result<()> {
+    let management = Management::discover(task, settings).await?;
+    let controllers: Vec<_> = management.triggers.iter().map(|trigger| control(&management, trigger)).collect();
+    futures::future::try_join_all(controllers).await.map(drop)
+}
+
+async fn control(management: &Management, trigger: &Trigger) -> anyhow::Result<()> {
+    let task = &management.task;
+    let mut controller = Controller::filtered(task, &trigger.objects, matters).limits(CONCURRENT_PASSES, PASS_DEADLINE);
+    let objects = controller.cache();
+    let clusters = controller.watch(&management.clusters, move |cluster| {
+        let is_owned = |object: &View<Infrastructure>| gate::owner(object).is_some_and(|it| it.uid == cluster.uid());
+        objects.all().iter().filter(|object| is_owned(object)).map(|object| Key::of(object)).collect()
+    });
+    let collector = &Collector {
+        management,
+        trigger,
+        clusters,
+        deleted: task.metric("aws_gc_deleted", "AWS resources deleted, by kind"),
+        held: task.metric("aws_gc_held_clusters", "Deleted clusters whose collection has not finished"),
+    };
+    controller.run(|object, pass| async move { collector.reconcile(&object, &pass).await }).await
+}
+
+/// The provider rewrites the status throughout a deletion, and each pass costs AWS calls.
+fn matters(before: &View<Infrastructure>, after: &View<Infrastructure>) -> bool {
+    let (was, is) = (&before.metadata, &after.metadata);
+    before.body != after.body
+        || (&was.annotations, &was.finalizers, &was.owner_references, &was.deletion_timestamp)
+            != (&is.annotations, &is.finalizers, &is.owner_references, &is.deletion_timestamp)
+}
+
+struct Collector<'a> {
+    management: &'a Management,
+    trigger: &'a Trigger,
+    clusters: Cache<Cluster>,
+    deleted: Family<[(&'static str, &'static str); 1], Counter>,
+    held: Gauge,
+}
+
+impl Collector<'_> {
+    async fn reconcile(&self, object: &View<Infrastructure>, pass: &Pass) -> anyhow::Result<Action> {
+        let subject = Subject { object, control_plane: self.trigger.control_plane };
+        let step = if object.is_terminating() {
+            self.live_step(object).await?
+        } else {
+            let cluster = subject.cluster().and_then(|name| self.clusters.get(&Key::new(object.namespace(), &name)));
+            subject.step(cluster.as_deref(), &self.management.settings)
+        };
+        if object.is_terminating() && object.has_finalizer(FINALIZER) {
+            pass.count(self.held.clone());
+        }
+        match step {
+            Step::Nothing => {}
+            Step::Track(record, problem) => {
+                self.track(object, &record).await?;
+                if let Some(problem) = problem {
+                    pass.warn("CollectionRefused", format!("Deleting this cluster would hang: {problem}"));
+                }
+            }
+            Step::Release(why) if object.has_finalizer(FINALIZER) => {
+                self.trigger.objects.remove_finalizer(object, FINALIZER).await?;
+                pass.inform("CollectionSkipped", format!("Nothing is deleted in AWS: {why}"));
+            }
+            Step::Release(_) => {}
+            Step::Wait(why) => return Ok(wait(object, pass, &why)),
+            Step::Refuse(why) => return Ok(refuse(object, pass, &why)),
+            Step::Collect(record, tasks) => return self.collect(subject, record, tasks, pass).await,
+        }
+        Ok(Action::await_change())
+    }
+
+    /// Caches lag, so whatever leads to a deletion is read live.
+    async fn live_step(&self, object: &View<Infrastructure>) -> anyhow::Result<Step> {
+        let current = self.trigger.objects.get(object.namespace(), object.name()).await?;
+        let Some(current) = current.filter(|current| current.uid() == object.uid()) else { return Ok(Step::Nothing) };
+        Ok(self.management.step(Subject { object: &current, control_plane: self.trigger.control_plane }).await?)
+    }
+
+    async fn track(&self, object: &View<Infrastructure>, record: &Record) -> anyhow::Result<()> {
+        let (objects, record) = (&self.trigger.objects, serde_json::to_string(record)?);
+        let recorded = if object.annotation(RECORD) == Some(&record) {
+            object.clone()
+        } else {
+            objects.patch(object, json!({ "metadata": { "annotations": { RECORD: record } } })).await?
+        };
+        objects.add_finalizer(&recorded, FINALIZER).await?;
+        Ok(())
+    }
+
+    async fn collect(&self, subject: Subject<'_>, record: Record, tasks: Tasks, pass: &Pass) -> anyhow::Result<Action> {
+        let (Management { task, settings, .. }, object) = (self.management, subject.object);
+        let target = match self.management.clearance(subject, &record, tasks).await? {
+            Clearance::Cleared(target) => target,
+            Clearance::Running(why) => return Ok(wait(object, pass, &why)),
+            Clearance::Ambiguous(why) => return Ok(refuse(object, pass, &why)),
+        };
+        let identity = object.spec.identity_ref.as_ref();
+        let login = identity::login(task, identity, object.namespace(), &settings.identity_namespace).await;
+        let login = login.map_err(|error| Failure { reason: "IdentityUnusable", note: format!("{error:#}") })?;
+        let account = Account::open(&target.region, login).await.map_err(unread)?;
+        let survey = survey::survey(&account, &target).await.map_err(unread)?;
+        if let Some(failure) = &survey.tagging_failure {
+            pass.inform("TaggingUnavailable", format!("Using Describe calls alone: {failure}"));
+        }
+
+        let plan = plan(&target, &survey);
+        if let Some(why) = &plan.refusal {
+            let is_routine = survey.eks.is_some();
+            return Ok(if is_routine { wait(object, pass, why) } else { refuse(object, pass, why) });
+        }
+        report(&plan, pass);
+        if task.dry_run {
+            let doomed: Vec<_> = plan.doomed().map(|entry| &entry.resource).collect();
+            pass.inform("WouldCollect", format!("Dry run: would delete {}", tally(&doomed)));
+            return Ok(look_again(object));
+        }
+        if plan.is_clean() {
+            self.release(object).await?;
+            pass.inform("Collected", "Nothing is left to delete in AWS");
+            return Ok(Action::await_change());
+        }
+        self.apply(object, &Step::Collect(record, tasks), &account, &plan, pass).await
+    }
+
+    /// The provider has been writing to the object meanwhile, and a conflict would cost another survey.
+    async fn release(&self, object: &View<Infrastructure>) -> anyhow::Result<()> {
+        let objects = &self.trigger.objects;
+        let current = objects.get(object.namespace(), object.name()).await?;
+        let unchanged = current.filter(|current| current.uid() == object.uid() && !matters(object, current));
+        Ok(objects.remove_finalizer(unchanged.as_ref().unwrap_or(object), FINALIZER).await?)
+    }
+
+    /// Sweeps for as long as the object keeps asking for the `step` that led here.
+    async fn apply(
+        &self,
+        object: &View<Infrastructure>,
+        step: &Step,
+        account: &Account,
+        plan: &Plan,
+        pass: &Pass,
+    ) -> anyhow::Result<Action> {
+        let still_wanted = || async {
+            ensure!(self.management.task.leads(), "this replica no longer leads");
+            Ok(self.live_step(object).await? == *step)
+        };
+        let called_off = async {
+            loop {
+                tokio::time::sleep(RECHECK).await;
+                if !still_wanted().await? {
+                    return anyhow::Ok(());
+                }
+            }
+        };
+        let mut outcomes = Vec::new();
+        let sweeping = sweep(account, plan, |resource, outcome| {
+            if outcome == Outcome::Deleted {
+                let (namespace, name, kind) = (object.namespace(), object.name(), resource.kind.as_str());
+                tracing::info!(namespace, name, resource = kind, id = resource.id, "deleted in AWS");
+                self.deleted.get_or_create(&[("kind", kind)]).inc();
+            }
+            outcomes.push((resource.clone(), outcome));
+        });
+        if still_wanted().await? {
+            tokio::select! {
+                () = sweeping => {}
+                stopped = called_off => stopped?,
+            }
+        } else {
+            drop(sweeping);
+        }
+        conclude(object, outcomes, pass)
+    }
+}
+
+fn conclude(object: &View<Infrastructure>, outcomes: Vec<(Resource, Outcome)>, pass: &Pass) -> anyhow::Result<Action> {
+    let (mut deleted, mut in_use, mut failed) = (Vec::new(), Vec::new(), Vec::new());
+    for (resource, outcome) in &outcomes {
+        match outcome {
+            Outcome::Deleted => deleted.push(resource),
+            Outcome::Failed(failure) if failure.class != Class::InUse => failed.push(format!("{resource}: {failure}")),
+            _ => in_use.push(format!("{resource}: {outcome}")),
+        }
+    }
+    // Calls end in any order, and the same note must not become a new Event.
+    in_use.sort();
+    failed.sort();
+    if !deleted.is_empty() {
+        pass.inform("ResourcesDeleted", format!("Deleted {}", tally(&deleted)));
+    }
+    if !in_use.is_empty() {
+        pass.inform("CollectionWaiting", first_few(&in_use, "; "));
+    }
+    if !failed.is_empty() {
+        bail!(Failure { reason: "CollectionFailed", note: first_few(failed, "; ") });
+    }
+    Ok(if in_use.is_empty() && !deleted.is_empty() { Action::requeue(RECHECK) } else { look_again(object) })
+}
+
+fn report(plan: &Plan, pass: &Pass) {
+    let (mut waiting, mut blocked, mut spared, mut volumes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for entry in &plan.entries {
+        let resource = &entry.resource;
+        match &entry.verdict {
+            Verdict::Delete | Verdict::Spare(Spared::OtherVpc(_) | Spared::Capa | Spared::UnknownKind) => {}
+            Verdict::Wait(why) => waiting.push(format!("{resource}: {why}")),
+            Verdict::Blocked(why) => blocked.push(format!("{resource}: {why}")),
+            Verdict::Spare(why) if resource.kind == Kind::Volume => volumes.push(format!("{resource}: {why}")),
+            Verdict::Spare(why) => spared.push(format!("{resource}: {why}")),
+        }
+    }
+    for (reason, notes) in [("CollectionWaiting", waiting), ("ResourcesSpared", spared), ("VolumesSpared", volumes)] {
+        if !notes.is_empty() {
+            pass.inform(reason, first_few(notes, "; "));
+        }
+    }
+    if !blocked.is_empty() {
+        pass.warn("CollectionBlocked", first_few(blocked, "; "));
+    }
+}
+
+/// Such as `2 network-load-balancer, 1 security-group`.
+fn tally(resources: &[&Resource]) -> String {
+    let mut counts: BTreeMap<Kind, usize> = BTreeMap::new();
+    for resource in resources {
+        *counts.entry(resource.kind).or_default() += 1;
+    }
+    let counts: Vec<_> = counts.iter().map(|(kind, count)| format!("{count} {}", kind.as_str())).collect();
+    if counts.is_empty() { "nothing".to_owned() } else { counts.join(", ") }
+}
+
+fn unread(failure: failure::Failure) -> Failure {
+    Failure { reason: "CollectionFailed", note: format!("Deleting nothing, because AWS cannot be read: {failure}") }
+}
+
+fn wait(object: &View<Infrastructure>, pass: &Pass, why: &str) -> Action {
+    pass.inform("CollectionWaiting", format!("Deleting nothing while {why}"));
+    look_again(object)
+}
+
+fn refuse(object: &View<Infrastructure>, pass: &Pass, why: &str) -> Action {
+    let way_out = format!("To skip collection, set the annotation {}=false", gate::ENABLED);
+    pass.warn("CollectionRefused", format!("Deleting nothing: {why}. {way_out}"));
+    look_again(object)
+}
+
+/// Neither machines nor AWS are watched. The longer a deletion has taken, the less often they are asked.
+fn look_again(object: &View<Infrastructure>) -> Action {
+    let Some(since) = &object.metadata.deletion_timestamp else { return Action::await_change() };
+    let age = Duration::try_from(Timestamp::now().duration_since(since.0)).unwrap_or_default();
+    Action::requeue((age / 20).clamp(Duration::from_secs(3), Duration::from_secs(120)))
+}

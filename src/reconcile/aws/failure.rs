@@ -1,0 +1,111 @@
+//! AWS errors, classed by what to do next.
+
+use std::error::Error;
+
+use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Class {
+    /// The resource no longer exists.
+    Gone,
+    /// Something still uses the resource.
+    InUse,
+    /// Throttling, a fault at AWS or no answer, beyond the SDK's own retries.
+    Transient,
+    /// A listing took too long, and must start again.
+    ExpiredPage,
+    /// Each pass fetches its own credentials, so the next one has new ones.
+    ExpiredCredentials,
+    /// Denied access, deletion protection, and every refusal that is not known to pass.
+    NeedsPerson,
+}
+
+impl Class {
+    fn of(code: Option<&str>, status: Option<u16>) -> Self {
+        match code {
+            Some(
+                "LoadBalancerNotFound"
+                | "TargetGroupNotFound"
+                | "InvalidGroup.NotFound"
+                | "InvalidVolume.NotFound"
+                | "InvalidNetworkInterfaceID.NotFound"
+                | "InvalidPermission.NotFound",
+            ) => Self::Gone,
+            Some("DependencyViolation" | "ResourceInUse" | "VolumeInUse" | "InvalidNetworkInterface.InUse") => {
+                Self::InUse
+            }
+            Some(
+                "Throttling"
+                | "ThrottlingException"
+                | "ThrottledException"
+                | "RequestLimitExceeded"
+                | "InternalServiceException",
+            ) => Self::Transient,
+            Some("PaginationTokenExpiredException") => Self::ExpiredPage,
+            Some("ExpiredToken" | "ExpiredTokenException" | "RequestExpired") => Self::ExpiredCredentials,
+            _ if status.is_some_and(|status| (400..500).contains(&status) && status != 429) => Self::NeedsPerson,
+            _ => Self::Transient,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{action}: {cause}")]
+pub struct Failure {
+    /// As IAM names it, such as `ec2:DeleteSecurityGroup`.
+    pub action: &'static str,
+    pub class: Class,
+    pub cause: String,
+}
+
+impl Failure {
+    /// For `map_err` on a call of any of the SDK's clients.
+    pub fn of<E: ProvideErrorMetadata + Error + 'static>(action: &'static str) -> impl Fn(SdkError<E>) -> Self {
+        move |error| {
+            let status = error.raw_response().map(|response| response.status().as_u16());
+            // EC2 appends a kilobyte of ciphertext to a denial, different each time.
+            let message = error.message().and_then(|text| text.split(" Encoded authorization failure").next());
+            let cause = match (error.code(), message, status) {
+                (Some(code), Some(message), _) => format!("{code}: {message}"),
+                (Some(code), None, _) => code.to_owned(),
+                (None, _, Some(status)) => format!("an unreadable answer with HTTP status {status}"),
+                (None, _, None) => root_cause(&error),
+            };
+            Self { action, class: Class::of(error.code(), status), cause }
+        }
+    }
+}
+
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn errors_are_classed_by_code_and_then_by_status() {
+        for (code, status, class) in [
+            (Some("InvalidGroup.NotFound"), Some(400), Class::Gone),
+            (Some("TargetGroupNotFound"), Some(400), Class::Gone),
+            (Some("DependencyViolation"), Some(400), Class::InUse),
+            (Some("Throttling"), Some(400), Class::Transient),
+            (Some("TooManyRequestsException"), Some(429), Class::Transient),
+            (Some("Unheard"), Some(503), Class::Transient),
+            (None, None, Class::Transient),
+            (Some("PaginationTokenExpiredException"), Some(400), Class::ExpiredPage),
+            (Some("RequestExpired"), Some(400), Class::ExpiredCredentials),
+            (Some("OperationNotPermitted"), Some(400), Class::NeedsPerson),
+            (Some("UnauthorizedOperation"), Some(403), Class::NeedsPerson),
+            (Some("Unheard"), Some(400), Class::NeedsPerson),
+        ] {
+            assert_eq!(Class::of(code, status), class, "{code:?}");
+        }
+    }
+
+    #[test]
+    fn a_bare_404_does_not_mean_that_the_resource_is_gone() {
+        assert_eq!(Class::of(None, Some(404)), Class::NeedsPerson);
+    }
+}

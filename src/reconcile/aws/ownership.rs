@@ -1,0 +1,177 @@
+//! Whose a resource is, and whether it may go, judged from that resource alone.
+
+use std::collections::HashSet;
+
+use super::resource::{CLUSTER_TAG_PREFIX, CONTROLLER_TAG, EKS_TAG, KARPENTER_TAG, Kind, Resource, Target};
+
+const CAPA_TAG_PREFIX: &str = "sigs.k8s.io/cluster-api-provider-aws/cluster/";
+const CNI_TAG: &str = "cluster.k8s.amazonaws.com/name";
+const SERVICE_TAG: &str = "kubernetes.io/service-name";
+const CLAIM_TAG: &str = "kubernetes.io/created-for/pvc/name";
+const PROTECTED_TAG: &str = "holdfast.dev/protected";
+
+/// Why a resource stays.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Spared {
+    OtherVpc(String),
+    NoVpc,
+    Protected,
+    Shared,
+    OtherCluster(String),
+    Capa,
+    Eks,
+    ServiceManaged,
+    NotForAService,
+    Attached,
+    ForeignGroup(String),
+    TaskOff,
+    NotForAClaim,
+    VolumesOff,
+    Namesake,
+    UnknownKind,
+    /// Names a resource that was kept on purpose.
+    NeededBy(String),
+}
+
+impl Spared {
+    /// Somebody asked for it to stay, so what it uses stays too.
+    pub fn is_deliberate(&self) -> bool {
+        matches!(self, Self::Protected | Self::Shared | Self::TaskOff)
+    }
+}
+
+impl std::fmt::Display for Spared {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::OtherVpc(vpc) => write!(f, "in another VPC, {vpc}"),
+            Self::NoVpc => f.write_str("in no VPC, so it could be another cluster's"),
+            Self::Protected => write!(f, "tagged {PROTECTED_TAG}"),
+            Self::Shared => f.write_str("shared, not owned"),
+            Self::OtherCluster(name) => write!(f, "also tagged for cluster {name}"),
+            Self::Capa => f.write_str("Cluster API Provider AWS manages it"),
+            Self::Eks => f.write_str("EKS manages it"),
+            Self::ServiceManaged => f.write_str("AWS manages it"),
+            Self::NotForAService => f.write_str("not made for a Service or an Ingress"),
+            Self::Attached => f.write_str("attached"),
+            Self::ForeignGroup(id) => write!(f, "also uses {id}, which is not the cluster's"),
+            Self::TaskOff => f.write_str("its task is turned off"),
+            Self::NotForAClaim => f.write_str("not made for a PersistentVolumeClaim"),
+            Self::VolumesOff => f.write_str("volumes are deleted only by opt-in"),
+            Self::Namesake => f.write_str("another cluster has this name, and a volume has no VPC to tell whose it is"),
+            Self::UnknownKind => f.write_str("not a kind that Holdfast deletes"),
+            Self::NeededBy(user) => write!(f, "used by {user}, which stays"),
+        }
+    }
+}
+
+pub struct Ownership<'a> {
+    target: &'a Target,
+    cluster_tag: String,
+    /// The security groups of this cluster alone, CAPA's and EKS's among them: leaked interfaces pin those too.
+    groups: HashSet<&'a str>,
+    has_namesake: bool,
+}
+
+impl<'a> Ownership<'a> {
+    pub fn new(target: &'a Target, resources: &'a [Resource], eks_elsewhere: bool) -> Self {
+        let mut this = Self { target, cluster_tag: target.cluster_tag(), groups: HashSet::new(), has_namesake: false };
+        let capa_tag = format!("{CAPA_TAG_PREFIX}{}", target.cluster);
+        let groups = resources.iter().filter(|group| {
+            group.kind == Kind::SecurityGroup
+                && !group.service_managed
+                && (this.is_tagged(group) || group.tag(&capa_tag) == Some("owned"))
+                && this.doubt(group).is_none()
+        });
+        this.groups = groups.map(|group| &*group.id).collect();
+        this.has_namesake = target.has_namesake
+            || eks_elsewhere
+            || resources.iter().any(|found| this.is_tagged(found) && found.vpc.is_some() && !target.contains(found));
+        this
+    }
+
+    /// Whether the resource has to do with the cluster at all.
+    pub fn concerns(&self, resource: &Resource) -> bool {
+        match resource.kind {
+            Kind::Other => true,
+            Kind::Interface if !resource.attached && resource.uses.iter().any(|id| self.groups.contains(&**id)) => true,
+            _ => self.is_tagged(resource),
+        }
+    }
+
+    /// For a resource that [`concerns`](Self::concerns) the cluster: why it stays, or `None` if it may go.
+    pub fn spares(&self, resource: &Resource) -> Option<Spared> {
+        if resource.kind == Kind::Other {
+            return Some(Spared::UnknownKind);
+        }
+        let rules = [
+            (resource.tags.keys().any(|key| key.starts_with(CAPA_TAG_PREFIX)), Spared::Capa),
+            (resource.tag(EKS_TAG).is_some(), Spared::Eks),
+            (resource.service_managed, Spared::ServiceManaged),
+            (resource.attached, Spared::Attached),
+        ];
+        self.doubt(resource).or_else(|| first_that_holds(rules)).or_else(|| self.spares_by_kind(resource))
+    }
+
+    fn spares_by_kind(&self, resource: &Resource) -> Option<Spared> {
+        let tasks = self.target.tasks;
+        let for_workload = resource.tag(SERVICE_TAG).or(resource.tag(CONTROLLER_TAG)).is_some();
+        match resource.kind {
+            Kind::Instance | Kind::Other => Some(Spared::UnknownKind),
+            Kind::Volume => first_that_holds([
+                (resource.tag(CLAIM_TAG).is_none(), Spared::NotForAClaim),
+                (!tasks.volumes, Spared::VolumesOff),
+                (self.has_namesake, Spared::Namesake),
+            ]),
+            Kind::Interface | Kind::SecurityGroup if !tasks.security_groups => Some(Spared::TaskOff),
+            Kind::Interface if !self.is_tagged(resource) => {
+                resource.uses.iter().find(|id| !self.groups.contains(id.as_str())).cloned().map(Spared::ForeignGroup)
+            }
+            Kind::Interface | Kind::SecurityGroup => None,
+            // The API server's balancer has the cluster's tag, and neither of these.
+            _ if !for_workload => Some(Spared::NotForAService),
+            Kind::TargetGroup => (!tasks.target_groups).then_some(Spared::TaskOff),
+            _ => (!tasks.balancers).then_some(Spared::TaskOff),
+        }
+    }
+
+    fn is_tagged(&self, resource: &Resource) -> bool {
+        let names_cluster = |key| resource.tag(key) == Some(&self.target.cluster);
+        resource.tags.contains_key(&self.cluster_tag)
+            || names_cluster(CONTROLLER_TAG)
+            || (resource.kind == Kind::Interface && names_cluster(CNI_TAG))
+            || (resource.kind == Kind::Instance && names_cluster(KARPENTER_TAG))
+    }
+
+    /// Any sign that the resource is not this cluster's alone to lose.
+    fn doubt(&self, resource: &Resource) -> Option<Spared> {
+        match &resource.vpc {
+            None if resource.kind != Kind::Volume => return Some(Spared::NoVpc),
+            Some(vpc) if self.target.vpc.as_ref().is_some_and(|ours| ours != vpc) => {
+                return Some(Spared::OtherVpc(vpc.clone()));
+            }
+            _ => {}
+        }
+        let in_keys = resource
+            .tags
+            .keys()
+            .filter_map(|key| key.strip_prefix(CLUSTER_TAG_PREFIX).or_else(|| key.strip_prefix(CAPA_TAG_PREFIX)));
+        let mut clusters = in_keys.chain([CONTROLLER_TAG, CNI_TAG].into_iter().filter_map(|key| resource.tag(key)));
+        let other = clusters.find(|name| *name != self.target.cluster);
+        first_that_holds([
+            (resource.tags.get(PROTECTED_TAG).is_some_and(|value| value != "false"), Spared::Protected),
+            (resource.tags.get(&self.cluster_tag).is_some_and(|value| value != "owned"), Spared::Shared),
+        ])
+        .or_else(|| other.map(|name| Spared::OtherCluster(name.to_owned())))
+    }
+}
+
+/// Karpenter's nodes outlive their cluster, so one of them does not show that the cluster runs.
+pub fn is_karpenter_node(instance: &Resource) -> bool {
+    ["karpenter.sh/nodepool", "karpenter.sh/provisioner-name", KARPENTER_TAG]
+        .iter()
+        .any(|key| instance.tag(key).is_some())
+}
+
+fn first_that_holds<const N: usize>(rules: [(bool, Spared); N]) -> Option<Spared> {
+    rules.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
+}
