@@ -1,1 +1,9 @@
-//! aws
+//! AWS garbage collection: the real SDK, through a fault proxy, against moto.
+
+mod capa;
+mod cloud;
+mod command;
+mod faults;
+mod identities;
+mod proxy;
+mod reconciler;
