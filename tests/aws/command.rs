@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::MANUAL;
 use super::cloud::{CAPA, CLAIM, Cloud, OWNED, SERVICE, bystanders, holdfast, ids, leftovers};
 use super::proxy::Call;
 
@@ -59,6 +60,11 @@ fn it_deletes_every_kind_in_order_and_spares_the_rest() {
         ["DeleteLoadBalancer", "DeleteTargetGroup", "DeleteNetworkInterface", revoke, "DeleteSecurityGroup"]
     );
     assert!(cloud.gc(&["--delete"]).stderr.contains("0 deleted"));
+
+    for Call { service, action, .. } in cloud.calls() {
+        let permission = format!("\"{}:{action}\"", service.replace("tagging", "tag"));
+        assert!(MANUAL.contains(&permission), "the documented policy lacks {permission}");
+    }
 }
 
 #[test]

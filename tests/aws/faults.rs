@@ -148,6 +148,24 @@ fn a_balancer_that_cannot_be_deleted_keeps_working_and_the_rest_goes() {
 }
 
 #[test]
+fn the_interface_of_a_deleted_balancer_is_waited_for_and_never_deleted() {
+    let cloud = Cloud::new();
+    let group = cloud.security_group(&[OWNED]);
+    let interface = format!(
+        "<networkInterfaceId>eni-1</networkInterfaceId><description>ELB gone</description><vpcId>{}</vpcId>\
+         <status>available</status><requesterManaged>true</requesterManaged>\
+         <groupSet><item><groupId>{group}</groupId></item></groupSet>",
+        cloud.vpc
+    );
+    let set = format!("<networkInterfaceSet><item>{interface}</item></networkInterfaceSet>");
+    let page = format!("<DescribeNetworkInterfacesResponse>{set}</DescribeNetworkInterfacesResponse>");
+    cloud.answer("DescribeNetworkInterfaces", ..2, Answer::Body(page));
+    assert!(cloud.gc(&[]).ok().contains("AWS has yet to remove network-interface eni-1 (ELB gone)"));
+    assert_eq!(cloud.lost_to(|| drop(collect(&cloud))), ids([&group]));
+    assert!(cloud.calls_of("DeleteNetworkInterface").is_empty());
+}
+
+#[test]
 fn it_gives_up_at_the_timeout_and_says_what_is_left() {
     let cloud = Cloud::new();
     let group = cloud.security_group(&[OWNED]);

@@ -7,3 +7,6 @@ mod faults;
 mod identities;
 mod proxy;
 mod reconciler;
+mod standalone;
+
+const MANUAL: &str = include_str!("../../docs/aws-gc.md");

@@ -3,46 +3,12 @@
 use serde_json::{Value, json};
 
 use super::capa::{self, CONTROL_PLANE, CORE, INFRASTRUCTURE, Workload};
-use super::cloud::{CONTROLLER, Cloud, OWNED, SERVICE, bystanders, ids, leftovers};
+use super::cloud::{Cloud, OWNED, SERVICE, ids, leftovers};
 use super::proxy::Answer;
 use crate::sandbox::{Helm, eventually, merged, object, render};
 
 const ENABLED: &str = "aws.cluster.x-k8s.io/external-resource-gc";
 const TASKS: &str = "aws.cluster.x-k8s.io/external-resource-tasks-gc";
-
-#[test]
-fn a_large_cluster_is_collected_across_a_kill_while_bystanders_lose_nothing() {
-    let (sandbox, cloud) = (capa::start(json!({})), Cloud::new());
-    let mut doomed = leftovers(&cloud);
-    for _ in 0..65 {
-        let group = cloud.security_group(&[OWNED]);
-        doomed.insert(cloud.classic_balancer(&[OWNED, SERVICE], &[&group]));
-        doomed.extend([group, cloud.balancer("network", &[CONTROLLER], &[]), cloud.target_group(&[OWNED, SERVICE])]);
-    }
-    assert_eq!(doomed.len(), 269);
-    bystanders(&cloud);
-    let workload = Workload::new(&sandbox, &cloud);
-
-    cloud.answer("DeleteTargetGroup", 10.., Answer::Never);
-    let mut lost = cloud.lost_to(|| {
-        workload.delete();
-        eventually("the sweep has four calls open", || cloud.calls_of("DeleteTargetGroup").len() >= 14);
-        sandbox.kill_replicas();
-    });
-    assert!(workload.is_held() && lost.is_subset(&doomed) && (130..150).contains(&lost.len()), "{lost:?}");
-
-    cloud.heal();
-    lost.extend(cloud.lost_to(|| {
-        sandbox.start_replicas(&capa::launch());
-        workload.wait_released();
-    }));
-    assert_eq!(lost, doomed);
-    workload.wait_event("Collected", "");
-    workload.wait_event("VolumesSpared", "only by opt-in");
-    assert_eq!(sandbox.replica().metric("holdfast_aws_gc_deleted_total", &[("kind", "security-group")]), 67.0);
-    assert!(cloud.calls_of("GetResources").iter().any(|call| call.body.contains("PaginationToken")));
-    assert!(cloud.calls_of("DescribeTags").iter().all(|call| call.body.matches(".member.").count() <= 20));
-}
 
 #[test]
 fn a_move_an_opt_out_and_external_management_release_without_calling_aws() {
@@ -235,20 +201,6 @@ fn a_cluster_that_never_got_a_vpc_is_let_go_only_if_nothing_bears_its_name() {
     deleted_without_vpc().wait_released();
     leftovers(&cloud);
     deleted_without_vpc().assert_stalled(&cloud, "CollectionRefused", "VPC is unknown");
-}
-
-#[test]
-fn a_dry_run_says_what_it_would_delete_and_writes_nowhere() {
-    let settings = json!({"dryRun": true, "externallyManaged": true, "deleteVolumes": true});
-    let (sandbox, cloud) = (capa::start(settings), Cloud::new());
-    cloud.classic_balancer(&[OWNED, SERVICE], &[&cloud.security_group(&[OWNED])]);
-    cloud.volume(&[OWNED, super::cloud::CLAIM]);
-    let external = json!({"metadata": {"annotations": {"cluster.x-k8s.io/managed-by": "terraform"}}});
-    let workload = Workload::with(&sandbox, &cloud, external);
-    workload.delete();
-    workload.wait_event("WouldCollect", "1 classic-load-balancer, 1 security-group, 1 volume");
-    assert!(!workload.is_held());
-    cloud.assert_untouched();
 }
 
 #[test]

@@ -126,15 +126,18 @@ async fn collect(
         })
         .await;
         progress.finish_and_clear();
+        if !may_pass {
+            break;
+        }
+        let left = timeout.saturating_sub(started.elapsed());
         if !progressed {
-            let left = timeout.saturating_sub(started.elapsed());
-            if !may_pass || left.is_zero() {
-                break;
-            }
             pause = (pause * 2).min(LONGEST_PAUSE);
             tokio::time::sleep(pause.min(left)).await;
         }
         (account, plan) = look(target).await.context("the sweep is unfinished, because AWS cannot be read")?;
+        if left.is_zero() {
+            break;
+        }
     }
 
     // What the last plan lists is still there. Whatever else was attempted is gone, by whoever's hand.

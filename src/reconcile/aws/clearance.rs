@@ -4,7 +4,7 @@ use super::api::{self, Bare, Cluster, Infrastructure};
 use super::gate::{Record, Step, Subject};
 use super::resource::{ControlPlane, Target, Tasks, first_few};
 use crate::config::AwsGc;
-use crate::reconcile::{ApiError, Objects, Task};
+use crate::reconcile::{ApiError, Objects, Task, View};
 
 /// An AWSCluster or AWSManagedControlPlane API that the cluster serves.
 pub struct Trigger {
@@ -45,12 +45,11 @@ impl Management {
         Ok(Self { task, settings, clusters, triggers, machines })
     }
 
-    pub async fn step(&self, subject: Subject<'_>) -> Result<Step, ApiError> {
-        let cluster = match subject.cluster() {
-            Some(name) => self.clusters.get(subject.object.namespace(), &name).await?,
-            None => None,
-        };
-        Ok(subject.step(cluster.as_ref(), &self.settings))
+    pub async fn cluster_of(&self, subject: Subject<'_>) -> Result<Option<View<Cluster>>, ApiError> {
+        match subject.cluster() {
+            Some(name) => self.clusters.get(subject.object.namespace(), &name).await,
+            None => Ok(None),
+        }
     }
 
     pub async fn clearance(&self, subject: Subject<'_>, record: &Record, tasks: Tasks) -> Result<Clearance, ApiError> {
@@ -81,9 +80,9 @@ impl Management {
         Ok(Clearance::Cleared(Target { cluster, region, vpc, control_plane, tasks, has_namesake }))
     }
 
-    /// Two namesakes that are both due for the same sweep must not wait for each other.
+    /// Two namesakes that are both due for the same sweep must not wait for each other, even once one is done.
     async fn is_collected_alike(&self, other: Subject<'_>, tasks: Tasks) -> Result<bool, ApiError> {
-        match self.step(other).await? {
+        match other.step_if_held(self.cluster_of(other).await?.as_ref(), &self.settings) {
             Step::Collect(record, its_tasks) if its_tasks == tasks => {
                 Ok(self.survivors(other, &record).await?.is_empty())
             }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use jiff::Timestamp;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -94,6 +94,11 @@ impl Collector<'_> {
                 pass.inform("CollectionSkipped", format!("Nothing is deleted in AWS: {why}"));
             }
             Step::Release(_) => {}
+            Step::TooLate => {
+                let note =
+                    "Nothing is deleted in AWS: the deletion began before Holdfast saw it. Use `holdfast gc aws`";
+                pass.warn("CollectionSkipped", note);
+            }
             Step::Wait(why) => return Ok(wait(object, pass, &why)),
             Step::Refuse(why) => return Ok(refuse(object, pass, &why)),
             Step::Collect(record, tasks) => return self.collect(subject, record, tasks, pass).await,
@@ -105,7 +110,8 @@ impl Collector<'_> {
     async fn live_step(&self, object: &View<Infrastructure>) -> anyhow::Result<Step> {
         let current = self.trigger.objects.get(object.namespace(), object.name()).await?;
         let Some(current) = current.filter(|current| current.uid() == object.uid()) else { return Ok(Step::Nothing) };
-        Ok(self.management.step(Subject { object: &current, control_plane: self.trigger.control_plane }).await?)
+        let subject = Subject { object: &current, control_plane: self.trigger.control_plane };
+        Ok(subject.step(self.management.cluster_of(subject).await?.as_ref(), &self.management.settings))
     }
 
     async fn track(&self, object: &View<Infrastructure>, record: &Record) -> anyhow::Result<()> {
@@ -184,29 +190,29 @@ impl Collector<'_> {
             }
         };
         let mut outcomes = Vec::new();
-        let sweeping = sweep(account, plan, |resource, outcome| {
+        let note = |resource: &Resource, outcome| {
             if outcome == Outcome::Deleted {
                 let (namespace, name, kind) = (object.namespace(), object.name(), resource.kind.as_str());
                 tracing::info!(namespace, name, resource = kind, id = resource.id, "deleted in AWS");
                 self.deleted.get_or_create(&[("kind", kind)]).inc();
             }
             outcomes.push((resource.clone(), outcome));
-        });
+        };
         if still_wanted().await? {
             tokio::select! {
-                () = sweeping => {}
+                () = sweep(account, plan, note) => {}
                 stopped = called_off => stopped?,
             }
-        } else {
-            drop(sweeping);
         }
-        conclude(object, outcomes, pass)
+        conclude(&outcomes, pass)?;
+        Ok(look_again(object))
     }
 }
 
-fn conclude(object: &View<Infrastructure>, outcomes: Vec<(Resource, Outcome)>, pass: &Pass) -> anyhow::Result<Action> {
+/// What is merely in use is waited for. Any other failure fails the pass, which is retried with backoff.
+fn conclude(outcomes: &[(Resource, Outcome)], pass: &Pass) -> Result<(), Failure> {
     let (mut deleted, mut in_use, mut failed) = (Vec::new(), Vec::new(), Vec::new());
-    for (resource, outcome) in &outcomes {
+    for (resource, outcome) in outcomes {
         match outcome {
             Outcome::Deleted => deleted.push(resource),
             Outcome::Failed(failure) if failure.class != Class::InUse => failed.push(format!("{resource}: {failure}")),
@@ -222,10 +228,7 @@ fn conclude(object: &View<Infrastructure>, outcomes: Vec<(Resource, Outcome)>, p
     if !in_use.is_empty() {
         pass.inform("CollectionWaiting", first_few(&in_use, "; "));
     }
-    if !failed.is_empty() {
-        bail!(Failure { reason: "CollectionFailed", note: first_few(failed, "; ") });
-    }
-    Ok(if in_use.is_empty() && !deleted.is_empty() { Action::requeue(RECHECK) } else { look_again(object) })
+    if failed.is_empty() { Ok(()) } else { Err(Failure { reason: "CollectionFailed", note: first_few(failed, "; ") }) }
 }
 
 fn report(plan: &Plan, pass: &Pass) {

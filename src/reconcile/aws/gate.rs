@@ -39,6 +39,8 @@ pub enum Step {
     Track(Record, Option<String>),
     /// Give up the finalizer and delete nothing, for this reason.
     Release(&'static str),
+    /// Its deletion began before the finalizer could be added.
+    TooLate,
     Wait(String),
     /// Nothing will happen until somebody acts on this.
     Refuse(String),
@@ -69,6 +71,19 @@ impl Subject<'_> {
 
     /// `cluster` is the Cluster that has the name [`Subject::cluster`] now, whatever its UID.
     pub fn step(self, cluster: Option<&View<Cluster>>, settings: &AwsGc) -> Step {
+        let step = self.step_if_held(cluster, settings);
+        if !self.object.is_terminating() || self.object.has_finalizer(FINALIZER) || settings.dry_run {
+            return step;
+        }
+        match step {
+            Step::Collect(..) if self.recorded().is_none() => Step::TooLate,
+            // The work is done, or somebody took the finalizer off to call it off.
+            _ => Step::Nothing,
+        }
+    }
+
+    /// The step as if the finalizer were in place.
+    pub fn step_if_held(self, cluster: Option<&View<Cluster>>, settings: &AwsGc) -> Step {
         let object = self.object;
         let marked = |key| object.annotation(key).or_else(|| cluster?.annotation(key)).is_some();
         // A move deletes the objects of a cluster that runs on, and erases their other annotations.
@@ -90,10 +105,6 @@ impl Subject<'_> {
                 Some(Ok(record)) => Step::Track(record, tasks.err()),
                 Some(Err(missing)) => Step::Refuse(missing),
             };
-        }
-        // Without the finalizer, the work is done, or somebody took it off to call the work off.
-        if !object.has_finalizer(FINALIZER) && !settings.dry_run {
-            return Step::Nothing;
         }
         if paused {
             return Step::Wait("the cluster is paused".to_owned());
@@ -336,7 +347,9 @@ mod tests {
     }
 
     #[test]
-    fn taking_the_finalizer_off_calls_the_sweep_off() {
-        assert_eq!(deleted().object(|object| object["metadata"]["finalizers"] = json!(["capa"])).step(), Step::Nothing);
+    fn without_the_finalizer_nothing_is_swept() {
+        let released = || deleted().object(|object| object["metadata"]["finalizers"] = json!(["capa"]));
+        assert_eq!(released().step(), Step::Nothing);
+        assert_eq!(released().object(|object| object["metadata"]["annotations"] = json!({})).step(), Step::TooLate);
     }
 }

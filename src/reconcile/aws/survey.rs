@@ -23,21 +23,24 @@ const EC2_PAGE: i32 = 500;
 const LISTING_RESTARTS: usize = 2;
 
 pub async fn survey(account: &Account, target: &Target) -> Result<Survey, Failure> {
-    let (nominated, mut balancing) = tokio::join!(tagged_arns(account, target), load_balancing(account));
-    let tagging_failure = nominated.as_ref().err().map(ToString::to_string);
-    let mut resources = Vec::new();
-    if let (Ok(arns), Ok(balancing)) = (&nominated, &mut balancing) {
-        let mut ids = BTreeSet::new();
-        for arn in arns {
-            match arn::candidate(arn) {
-                Candidate::LoadBalancing(id) => drop(ids.insert(id)),
-                Candidate::Unknown => resources.push(Resource { id: arn.clone(), ..Resource::default() }),
-                Candidate::Covered => {}
+    let mut balancing = load_balancing(account).await?;
+    let (mut resources, mut tagging_failure) = (Vec::new(), None);
+    match tagged_arns(account, target).await {
+        Ok(arns) => {
+            let mut nominated = BTreeSet::new();
+            for arn in &arns {
+                match arn::candidate(arn) {
+                    Candidate::LoadBalancing(id) => nominated.extend([id]),
+                    Candidate::Unknown => resources.push(Resource { id: arn.clone(), ..Resource::default() }),
+                    Candidate::Covered => {}
+                }
             }
+            balancing.retain(|found| target.vpc.is_none() || target.contains(found) || nominated.contains(&*found.id));
         }
-        balancing.retain(|found| target.vpc.is_none() || target.contains(found) || ids.contains(&*found.id));
+        // With nobody to narrow them down, the tags of the whole region's balancers are read.
+        Err(failure) => tagging_failure = Some(failure.to_string()),
     }
-    resources.extend(with_tags(account, balancing?).await?);
+    resources.extend(with_tags(account, balancing).await?);
 
     let ((groups, rules), interfaces, volumes, instances) = tokio::try_join!(
         security_groups(account, target),

@@ -1,0 +1,64 @@
+//! Tests of the reconciler that need a server to themselves.
+
+use serde_json::json;
+
+use super::MANUAL;
+use super::capa::{self, FINALIZER, Workload};
+use super::cloud::{CLAIM, CONTROLLER, Cloud, OWNED, SERVICE, bystanders, leftovers};
+use super::proxy::Answer;
+use crate::sandbox::eventually;
+
+#[test]
+fn a_large_cluster_is_collected_across_a_kill_while_bystanders_lose_nothing() {
+    let (sandbox, cloud) = (capa::start(json!({})), Cloud::new());
+    let mut doomed = leftovers(&cloud);
+    for _ in 0..65 {
+        let group = cloud.security_group(&[OWNED]);
+        doomed.insert(cloud.classic_balancer(&[OWNED, SERVICE], &[&group]));
+        doomed.extend([group, cloud.balancer("network", &[CONTROLLER], &[]), cloud.target_group(&[OWNED, SERVICE])]);
+    }
+    assert_eq!(doomed.len(), 269);
+    bystanders(&cloud);
+    let workload = Workload::new(&sandbox, &cloud);
+
+    cloud.answer("DeleteTargetGroup", 10.., Answer::Never);
+    let mut lost = cloud.lost_to(|| {
+        workload.delete();
+        eventually("the sweep has four calls open", || cloud.calls_of("DeleteTargetGroup").len() >= 14);
+        sandbox.kill_replicas();
+    });
+    assert!(workload.is_held() && lost.is_subset(&doomed) && (130..150).contains(&lost.len()), "{lost:?}");
+
+    cloud.heal();
+    lost.extend(cloud.lost_to(|| {
+        sandbox.start_replicas(&capa::launch());
+        workload.wait_released();
+    }));
+    assert_eq!(lost, doomed);
+    workload.wait_event("Collected", "");
+    workload.wait_event("VolumesSpared", "only by opt-in");
+    assert_eq!(sandbox.replica().metric("holdfast_aws_gc_deleted_total", &[("kind", "security-group")]), 67.0);
+    assert!(cloud.calls_of("GetResources").iter().any(|call| call.body.contains("PaginationToken")));
+    assert!(cloud.calls_of("DescribeTags").iter().all(|call| call.body.matches(".member.").count() <= 20));
+}
+
+#[test]
+fn a_dry_run_says_what_it_would_delete_and_writes_nowhere() {
+    // The chart also installs where the namespace for static identities does not exist.
+    let settings =
+        json!({"identityNamespace": "absent", "dryRun": true, "externallyManaged": true, "deleteVolumes": true});
+    let (sandbox, cloud) = (capa::start(settings), Cloud::new());
+    cloud.classic_balancer(&[OWNED, SERVICE], &[&cloud.security_group(&[OWNED])]);
+    cloud.volume(&[OWNED, CLAIM]);
+    let external = json!({"metadata": {"annotations": {"cluster.x-k8s.io/managed-by": "terraform"}}});
+    let workload = Workload::with(&sandbox, &cloud, external);
+    workload.delete();
+    workload.wait_event("WouldCollect", "1 classic-load-balancer, 1 security-group, 1 volume");
+    assert!(!workload.is_held());
+    cloud.assert_untouched();
+
+    // What a run without dryRun would have left is released by the manual's script.
+    let held = Workload::with(&sandbox, &cloud, json!({"metadata": {"finalizers": ["example.com/first", FINALIZER]}}));
+    sandbox.admin().sh(MANUAL.rsplit_once("```sh").unwrap().1.split("```").next().unwrap()).ok();
+    assert_eq!(sandbox.admin().get(&held.object).ok()["metadata"]["finalizers"], json!(["example.com/first"]));
+}
