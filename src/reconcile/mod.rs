@@ -69,6 +69,7 @@ use crate::cluster::events::Events;
 use crate::cluster::lease::Candidate;
 pub use crate::cluster::lease::Election;
 use crate::config::Reconcilers;
+use crate::protection::Policy;
 use crate::telemetry::Metrics;
 
 /// An enabled reconciler with its settings.
@@ -122,6 +123,7 @@ pub async fn run(
     settings: Reconcilers,
     election: Election,
     client: kube::Client,
+    policy: Arc<Policy>,
     events: Events,
     metrics: Metrics,
     stop: CancellationToken,
@@ -138,7 +140,14 @@ pub async fn run(
         instruments.leader.set(1);
         let mut running = JoinSet::new();
         for reconciler in &reconcilers {
-            let task = Task::new(reconciler, client.clone(), events.clone(), instruments.clone(), tenure.clone());
+            let task = Task::new(
+                reconciler,
+                client.clone(),
+                policy.clone(),
+                events.clone(),
+                instruments.clone(),
+                tenure.clone(),
+            );
             running.spawn(task.supervise(reconciler.clone()));
         }
         stop.run_until_cancelled(candidate.hold(&tenure)).await;

@@ -7,14 +7,17 @@
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions};
 
 use kube::{Api, Resource};
 use serde_json::{Value, json};
 
-use super::view::{Body, PROTECTED};
+use super::view::Body;
 use super::{Task, View};
 use crate::cluster::client::{describe, status_code, within};
+use crate::cluster::objects::from_metadata;
+use crate::config::GroupResource;
 
 /// Longer than a webhook may take, so that its verdict arrives.
 const TIMEOUT: Duration = Duration::from_secs(35);
@@ -208,10 +211,19 @@ impl<T: Body> Objects<T> {
         self.send_delete(object, true).await
     }
 
-    /// Why Holdfast protects the object, if it does. A refusal by anyone else is an error.
+    /// Why Holdfast protects the object, if it does: by a label or rule, whatever its mode and even if
+    /// confirmed, or through something that its deletion would destroy. A refusal by anyone else is an error.
     pub async fn protection(&self, object: &View<T>) -> Result<Option<String>, ApiError> {
-        if object.has_protection_label() {
-            return Ok(Some(format!("it has the label {PROTECTED}")));
+        // A rehearsal alone would miss a rule wherever another admission check answers first.
+        let (policy, ApiResource { group, plural, kind, .. }) = (&self.task.policy, &self.resource);
+        let judged = from_metadata(GroupResource::new(group, plural), kind, object.metadata.clone());
+        let mut namespace_labels = None;
+        if policy.depends_on_namespace(&judged) {
+            let namespaces = self.task.objects::<serde::de::IgnoredAny>(ApiResource::erase::<Namespace>(&()));
+            namespace_labels = namespaces.get("", object.namespace()).await?.and_then(|found| found.metadata.labels);
+        }
+        if let Some(protection) = policy.protections(&judged, namespace_labels.as_ref()).first() {
+            return Ok(Some(format!("the {} covers it", protection.source)));
         }
         let Err(error) = self.rehearse_delete(object).await else { return Ok(None) };
         match error.message.split_once(OWN_DENIAL) {

@@ -18,6 +18,7 @@ use super::metrics::{Counted, Instruments};
 use super::{ApiError, Kind, Objects, Reconciler};
 use crate::cluster::events::Events;
 use crate::cluster::lease::Tenure;
+use crate::protection::Policy;
 
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
 /// A run that lasted this long was healthy, and its failure starts the backoff afresh.
@@ -31,6 +32,7 @@ pub struct Task {
     /// [`Objects`] skips its writes then. The reconciler says by Event what it would have done.
     pub dry_run: bool,
     pub client: Client,
+    pub policy: Arc<Policy>,
     pub events: Events,
     pub instruments: Arc<Instruments>,
     tenure: Tenure,
@@ -42,12 +44,13 @@ impl Task {
     pub(super) fn new(
         reconciler: &Reconciler,
         client: Client,
+        policy: Arc<Policy>,
         events: Events,
         instruments: Arc<Instruments>,
         tenure: Tenure,
     ) -> Self {
         let Reconciler { name, dry_run, .. } = *reconciler;
-        Self { name, dry_run, client, events, instruments, tenure, followed: Arc::default() }
+        Self { name, dry_run, client, policy, events, instruments, tenure, followed: Arc::default() }
     }
 
     /// An API that the reconciler cannot work without. Waits until it is installed.

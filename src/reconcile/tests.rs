@@ -63,7 +63,8 @@ impl Cluster {
         let (client, metrics) = (kube::Client::new(service, "default"), Metrics::default());
         let (events, _) = Events::new(client.clone(), "test", &metrics);
         let instruments = Arc::new(Instruments::new(metrics.clone()));
-        let task = Task::new(reconciler, client, events, instruments, Tenure::until(Instant::now() + tenure));
+        let policy = Arc::new(Policy::new(Default::default(), Default::default()));
+        let task = Task::new(reconciler, client, policy, events, instruments, Tenure::until(Instant::now() + tenure));
         Self { task, metrics, writes }
     }
 

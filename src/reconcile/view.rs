@@ -11,7 +11,6 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{DeserializeOwned, DeserializeSeed, IntoDeserializer, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-pub(super) const PROTECTED: &str = "holdfast.dev/protected";
 /// kubectl keeps a copy of the whole object in this annotation.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -57,9 +56,9 @@ impl<T> View<T> {
         self.metadata.finalizers.iter().flatten().any(|held| held == finalizer)
     }
 
-    /// A rule can protect an object too, which only the API server can tell: see `Objects::protection`.
+    /// A rule can protect an object too: see `Objects::protection`.
     pub fn has_protection_label(&self) -> bool {
-        self.label(PROTECTED).is_some_and(|value| value != "false")
+        self.label(crate::protection::LABEL).is_some_and(|value| value != "false")
     }
 
     pub fn is_terminating(&self) -> bool {

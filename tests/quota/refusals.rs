@@ -47,6 +47,27 @@ fn a_shoot_under_a_rule_is_never_confirmed_although_gardener_refuses_first() {
 }
 
 #[test]
+fn a_shoot_whose_deletion_would_destroy_a_protected_object_stays() {
+    let sandbox = garden::shared();
+    let project = Project::with_trial(&sandbox);
+    let shoot = project.shoot("dev", merged(expiring(hours_from_now(5)), annotated(json!({CONFIRMATION: "true"}))));
+    let owner = json!({"apiVersion": garden::CORE, "kind": "Shoot", "name": "dev", "uid": shoot["metadata"]["uid"]});
+    let owned = merged(labelled("holdfast.dev/protected", "true"), json!({"metadata": {"ownerReferences": [owner]}}));
+    project.admin.create(&merged(object("v1", "ConfigMap", &project.namespace, "records"), owned)).ok();
+    eventually("Holdfast knows the owner", || {
+        project.admin.delete_with(&shoot, json!({"dryRun": ["All"]})).code == 403
+    });
+
+    project.admin.patch(&shoot, expired(json!({}))).ok();
+    project.await_event(&shoot, "ExpiredButProtected", "is protected");
+
+    // Now Gardener refuses the rehearsal first, and only the deletion itself can find out.
+    let shoot = project.admin.patch(&shoot, annotated(json!({CONFIRMATION: null}))).ok();
+    project.await_event(&shoot, "DeletionRefused", "holdfast.dev");
+    eventually("no confirmation is left", || project.annotations(&shoot) == shoot["metadata"]["annotations"]);
+}
+
+#[test]
 fn a_refused_deletion_is_explained_leaves_no_confirmation_and_is_retried_with_backoff() {
     let sandbox = garden::shared();
     let project = Project::with_trial(&sandbox);

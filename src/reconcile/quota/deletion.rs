@@ -1,17 +1,14 @@
 //! Confirming and deleting an expired Shoot, and taking the confirmation back if that fails.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Namespace;
-use kube::api::ApiResource;
-use serde::Deserialize;
 use serde_json::json;
 
 use super::api::Shoot;
-use crate::config::{Labels, Mode, Rule};
-use crate::reconcile::{ApiError, Failure, Objects, Task, View};
+use crate::protection::{Annotations, gardener};
+use crate::reconcile::{ApiError, Failure, Objects, View};
 
-const CONFIRMATION: &str = "confirmation.gardener.cloud/deletion";
-const CONFIRMED_AT: &str = "gardener.cloud/timestamp";
+const CONFIRMATION: &str = Annotations::GARDENER_CONFIRMATION;
+const CONFIRMED_AT: &str = gardener::TIMESTAMP;
 /// Tells the reconciler's confirmation from a person's, even to the leader after a crash.
 const OWN_CONFIRMATION: &str = "holdfast.dev/confirmed-for-expiry";
 /// How Gardener refuses a deleter who also confirmed, where a project asks for dual approval.
@@ -28,48 +25,18 @@ impl View<Shoot> {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
-struct MetadataOnly {}
-
 pub struct Deleter {
-    shoots: Objects<Shoot>,
-    namespaces: Objects<MetadataOnly>,
-    rules: Vec<Rule>,
+    pub shoots: Objects<Shoot>,
 }
 
 impl Deleter {
-    /// `rules` are the protection rules that name Shoots.
-    pub fn new(task: &Task, shoots: Objects<Shoot>, mut rules: Vec<Rule>) -> Self {
-        rules.retain(|rule| rule.mode == Mode::Enforce);
-        Self { shoots, namespaces: task.objects(ApiResource::erase::<Namespace>(&())), rules }
-    }
-
     /// Why Holdfast protects the Shoot, if it does.
-    pub async fn protection(&self, shoot: &View<Shoot>) -> anyhow::Result<Option<String>> {
-        // Gardener refuses an unconfirmed Shoot before any webhook sees it, so a rehearsal would not show a rule.
-        let no_labels = Labels::new();
-        for rule in &self.rules {
-            if rule.object_selector.matches(shoot.metadata.labels.as_ref().unwrap_or(&no_labels))
-                && (rule.namespace_selector.selects_all()
-                    || rule.namespace_selector.matches(&self.namespace_labels(shoot).await?))
-            {
-                return Ok(Some(format!("the rule {} covers it", rule.name)));
-            }
-        }
+    pub async fn protection(&self, shoot: &View<Shoot>) -> Result<Option<String>, ApiError> {
         match self.shoots.protection(shoot).await {
             // Most likely for want of the confirmation. If there is more to it, the deletion will say.
             Err(error) if is_refusal(&error) => Ok(None),
-            answer => Ok(answer?),
+            answer => answer,
         }
-    }
-
-    async fn namespace_labels(&self, shoot: &View<Shoot>) -> anyhow::Result<Labels> {
-        let namespace = self.namespaces.get("", shoot.namespace()).await?;
-        Ok(namespace
-            .ok_or_else(|| anyhow::anyhow!("the Shoot's namespace does not exist"))?
-            .metadata
-            .labels
-            .unwrap_or_default())
     }
 
     /// Deletes the Shoot, unless it has changed since it was read.

@@ -34,7 +34,7 @@ pub async fn run(task: Task, settings: QuotaExpiry) -> anyhow::Result<()> {
     let mut controller = Controller::filtered(&task, &shoots, matters);
     let expiry = &Expiry {
         lifetimes: Lifetimes::watch(&task, &mut controller).await?,
-        deleter: Deleter::new(&task, shoots.clone(), Vec::new()),
+        deleter: Deleter { shoots: shoots.clone() },
         deletions: task.metric("quota_expiry_deletions", "Expired Shoots that were deleted"),
         states: task.metric("quota_expiry_shoots", "Shoots that expire soon, or have expired and are still there"),
         shoots,
