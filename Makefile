@@ -30,7 +30,7 @@ lint: ## Check formatting, Rust with and without AWS, the shell scripts and the 
 	cargo fmt --check
 	cargo clippy --locked --all-targets $(LEAN) -- --deny warnings
 	cargo clippy --locked --all-targets -- --deny warnings
-	git ls-files -z '*.sh' .ci/run | xargs -0 .local/bin/shellcheck
+	.local/bin/shellcheck .ci/run $(wildcard certs/*.sh tests/*/*.sh)
 	.local/bin/helm lint --strict --quiet charts/holdfast
 
 up: ## Leave a sandbox running; takes VALUES=file, HOLDFAST_BIN=path and AWS=1

@@ -133,8 +133,11 @@ networkPolicy:
   # Prometheus, as NetworkPolicy peers.
   metricsFrom: []
 
-# Needs the Prometheus Operator.
+# These two need the Prometheus Operator. Their labels are those by which your Prometheus selects them.
 serviceMonitor:
   enabled: false
   interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
   labels: {}

@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use crate::ROUNDS;
 use crate::baseline::PATH;
-use crate::sandbox::{DEADLINE, Http, Process, SERVICE_HOST, Sandbox, authority, eventually, runtime};
+use crate::sandbox::{DEADLINE, Http, Process, SERVICE_HOST, Sandbox, authority, runtime};
 
 /// What some requests took: the server's CPU time, and time on the clock.
 #[derive(Clone, Copy, Default)]
@@ -50,16 +50,19 @@ fn cpu_time(pid: u32) -> Duration {
     Duration::from_secs(ticks) / rustix::param::clock_ticks_per_second() as u32
 }
 
-/// Waits for two seconds in which Holdfast is all but idle, and the API server has digested what it was given.
+/// Waits up to a minute for two seconds in which Holdfast is all but idle and the API server nearly so.
 pub fn settle(sandbox: &Sandbox) {
     let window = Duration::from_secs(2);
     let times = || [sandbox.replica().pid(), sandbox.api_server_pid()].map(cpu_time);
-    eventually("the sandbox is at rest", || {
+    let at_rest = (0..30).any(|_| {
         let before = times();
         std::thread::sleep(window);
         let after = times();
         after[0] - before[0] <= window / 50 && after[1] - before[1] <= window / 4
     });
+    if !at_rest {
+        eprintln!("  the sandbox has not come to rest, so the next figure includes background work");
+    }
 }
 
 /// Sends each server `count` reviews per round over keep-alive connections, after a round that is not counted.

@@ -84,3 +84,25 @@ fn the_server_answers_both_probes_of_the_deployment() {
         assert_eq!(Http::plain(sandbox.replica().admin_address()).get(path).code, 200, "{probe}");
     }
 }
+
+#[test]
+fn every_series_that_an_alert_selects_is_one_that_the_server_exposes() {
+    let sandbox = sandbox();
+    let rules = installed(&sandbox, "monitoring.coreos.com/v1", "PrometheusRule");
+    let expressions = items(&rules["spec"]["groups"][0]["rules"]).map(|rule| rule["expr"].as_str().unwrap());
+    let selectors: Vec<_> = expressions.flat_map(|expression| expression.split("holdfast_").skip(1)).collect();
+    assert!(!selectors.is_empty());
+
+    for selector in selectors {
+        let (name, matchers) = selector.split_once('}').unwrap().0.split_once('{').unwrap();
+        // Prometheus adds the namespace, and a pattern may be for series that only a failure brings.
+        let labels = matchers.split(',').filter(|label| !label.starts_with("namespace=") && !label.contains("=~"));
+        let is_selected = |sample: &str| {
+            sample.split(['{', ' ']).next() == Some(&format!("holdfast_{name}"))
+                && labels.clone().all(|label| sample.contains(label))
+        };
+        eventually(&format!("a replica exposes holdfast_{name}{{{matchers}}}"), || {
+            sandbox.replicas().iter().any(|replica| replica.metrics().lines().any(is_selected))
+        });
+    }
+}

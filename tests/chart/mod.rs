@@ -50,6 +50,7 @@ fn everything() -> Value {
         "reconcilers": {"quotaExpiry": on, "awsGC": {"enabled": cfg!(feature = "aws")}, "azureGroups": on, "deployItems": on},
         "networkPolicy": {"enabled": true, "webhookFrom": [{"ipBlock": {"cidr": "192.0.2.0/24"}}]},
         "serviceMonitor": {"enabled": true, "labels": {"release": "prometheus"}},
+        "prometheusRule": on,
         "serviceAccount": {"annotations": {"example.com/role": "holdfast"}},
         "imagePullSecrets": [{"name": "pull"}],
         "priorityClassName": "system-cluster-critical",

@@ -23,7 +23,8 @@ const POLL: Duration = Duration::from_millis(100);
 
 pub fn start(values: Option<&Path>) -> anyhow::Result<()> {
     // A mistake in the values must not cost the sandbox that is running.
-    render(Helm::V4, &read_values(values)?).map_err(|complaint| anyhow!("{}", complaint.trim()))?;
+    render(Helm::V4, &read_values(values)?)
+        .map_err(|complaint| anyhow!("{}", complaint.trim_start_matches("Error: ").trim()))?;
     fs::remove_file(repository(ENV)).ok();
     File::create(repository(LOCK))?.lock()?;
 

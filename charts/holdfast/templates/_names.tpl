@@ -30,3 +30,8 @@ namespace: {{ .Release.Namespace | quote }}
 labels:
   {{- include "holdfast.labels" . | nindent 2 }}
 {{- end }}
+
+{{/* The same with the labels by which a Prometheus selects its objects. Takes root and labels. */}}
+{{- define "holdfast.monitoringMetadata" -}}
+{{- merge (include "holdfast.metadata" .root | fromYaml) (dict "labels" (.labels | default dict)) | toYaml }}
+{{- end }}

@@ -1,0 +1,75 @@
+{{- if .Values.prometheusRule.enabled }}
+{{- $here := printf "namespace=%q" .Release.Namespace -}}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "holdfast.monitoringMetadata" (dict "root" $ "labels" .Values.prometheusRule.labels) | nindent 2 }}
+spec:
+  groups:
+    - name: holdfast
+      rules:
+        - alert: HoldfastDown
+          expr: absent(holdfast_inventory_synced{ {{- $here }}} == 1)
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: No replica of Holdfast is ready.
+            description: In enforce mode, protected objects, namespaces, CRDs and volume claims cannot be deleted.
+        - alert: HoldfastDenied
+          expr: sum by (namespace, rule) (increase(holdfast_reviews_total{ {{- $here }},verdict="denied",dry_run="false"}[10m])) > 0
+          labels: {severity: info}
+          annotations:
+            summary: Holdfast refused a request under {{ "{{ $labels.rule }}" }}.
+            description: Its log and the object's Events say who asked for what. Helm and the garbage collector hide denials.
+        - alert: HoldfastReviewsFailing
+          expr: sum by (namespace) (rate(holdfast_reviews_total{ {{- $here }},verdict=~"error|malformed"}[5m])) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: Holdfast keeps failing to reach a verdict.
+            description: Its log names the cause.
+        - alert: HoldfastCertificateExpiring
+          expr: min by (namespace, certificate) (holdfast_certificate_expiry_timestamp_seconds{ {{- $here }}}) - time() < 14 * 86400
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Holdfast's {{ "{{ $labels.certificate }}" }} certificate expires within 14 days.
+            description: It should have been renewed by now. Once it has expired, the API server cannot call Holdfast.
+        - alert: HoldfastInventoryIncomplete
+          expr: max by (namespace) (holdfast_inventory_unreadable_resources{ {{- $here }}}) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Holdfast cannot read some resources.
+            description: Cascades leave them out. Its log names each one.
+        - alert: HoldfastRuleNamesUnknownResource
+          expr: max by (namespace) (holdfast_rules_unknown_resources{ {{- $here }}}) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: A rule names a resource that the cluster does not serve.
+            description: If that is a typing mistake, the rule protects nothing. Holdfast's log names the resource.
+        - alert: HoldfastNoLeader
+          expr: max by (namespace) (holdfast_leader{ {{- $here }}}) == 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: No replica of Holdfast runs the reconcilers.
+            description: None can take the Lease. The log names the cause.
+        - alert: HoldfastReconcilerStuck
+          expr: max by (namespace, reconciler) (holdfast_reconciler_failing_objects{ {{- $here }}}) > 0
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: The reconciler {{ "{{ $labels.reconciler }}" }} keeps failing on some objects.
+            description: Their Events say why.
+        - alert: HoldfastReconcilerNotRunning
+          expr: >-
+            max by (namespace, reconciler) (holdfast_reconciler_waiting{ {{- $here }}}) > 0
+            or sum by (namespace, reconciler) (increase(holdfast_reconciler_errors_total{ {{- $here }}}[15m])) > 0
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: The reconciler {{ "{{ $labels.reconciler }}" }} cannot follow its objects.
+            description: Its API is not installed, or its watches keep failing. Holdfast's log says which.
+{{- end }}
