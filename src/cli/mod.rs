@@ -1,11 +1,20 @@
-//! The command line: one file per command.
+//! The command line: one file per command, and beside them what the commands share.
 
+mod check;
+mod confirm;
 mod gc;
+mod list;
+mod manifest;
+mod output;
 mod serve;
+mod session;
+mod survey;
+mod target;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Governs deletion in a Kubernetes cluster
 #[derive(Parser)]
@@ -17,20 +26,40 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the admission webhook and the enabled reconcilers
-    Serve(serve::Args),
+    /// Tell whether a deletion would pass, and what blocks it
+    Check(check::Args),
+    /// Confirm the deletion of protected objects
+    Confirm(confirm::Args),
+    /// List protected objects and the state of their confirmations
+    List(list::Args),
     /// Collect what a deleted cluster left in a cloud
     Gc(gc::Args),
+    /// Run the admission webhook and the enabled reconcilers
+    Serve(serve::Args),
+    /// Print a completion script for a shell
+    Completion { shell: clap_complete::Shell },
 }
 
 #[tokio::main]
 pub async fn run() -> ExitCode {
     let outcome = match Arguments::parse().command {
-        Command::Serve(args) => serve::run(args).await,
+        Command::Check(args) => check::run(args).await,
+        Command::Confirm(args) => confirm::run(args).await,
+        Command::List(args) => list::run(args).await,
         Command::Gc(args) => gc::run(args).await,
+        Command::Serve(args) => serve::run(args).await,
+        Command::Completion { shell } => complete(shell),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        output::error(format_args!("{error:#}"));
         ExitCode::from(2)
     })
+}
+
+fn complete(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    // Through memory, because clap panics when a pipe closes.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "holdfast", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -20,12 +20,14 @@ const STREAMS_PER_CONNECTION: usize = 80;
 const PING: Duration = Duration::from_secs(10);
 
 type Connector = HttpsConnector<HttpConnector>;
+/// A hyper client keeps one HTTP/2 connection to a host.
+type Connection = Client<Connector, Body>;
 
 #[derive(Clone)]
 pub struct Connections {
     connector: Connector,
-    /// Each client keeps one connection, and each request holds a reference until its response ends.
-    clients: Arc<Mutex<Vec<Arc<Client<Connector, Body>>>>>,
+    /// Each request holds a reference to its connection until its response ends.
+    clients: Arc<Mutex<Vec<Arc<Connection>>>>,
 }
 
 impl Connections {
@@ -51,7 +53,7 @@ impl Connections {
         }
     }
 
-    fn with_room(&self) -> Arc<Client<Connector, Body>> {
+    fn with_room(&self) -> Arc<Connection> {
         let mut clients = self.clients.lock();
         if let Some(client) = clients.iter().find(|client| Arc::strong_count(client) <= STREAMS_PER_CONNECTION) {
             return client.clone();

@@ -23,11 +23,15 @@ pub struct Resource {
 }
 
 impl Resource {
-    /// A cluster-scoped resource of the core group, which needs no discovery.
-    pub fn core(plural: &str, kind: &str) -> Self {
-        Self::known(GroupResource::new("", plural), "v1", kind, false)
+    pub fn namespaces() -> Arc<Self> {
+        Arc::new(Self::known(GroupResource::new("", "namespaces"), "v1", "Namespace", false))
     }
 
+    pub fn volumes() -> Arc<Self> {
+        Arc::new(Self::known(GroupResource::new("", "persistentvolumes"), "v1", "PersistentVolume", false))
+    }
+
+    /// A resource that needs no discovery.
     pub fn known(name: GroupResource, version: &str, kind: &str, namespaced: bool) -> Self {
         Self { name, version: version.to_owned(), kind: kind.to_owned(), namespaced, aliases: Vec::new(), stored: true }
     }

@@ -12,8 +12,10 @@ use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Deserializer, Serialize};
 
 pub use duration::Duration;
-pub use reconcilers::{AwsGc, AzureGroups, DeployItems, QuotaExpiry, Reconcilers};
-pub use resource::GroupResource;
+#[cfg(feature = "aws")]
+pub use reconcilers::AwsGc;
+pub use reconcilers::{AzureGroups, DeployItems, QuotaExpiry, Reconcilers};
+pub use resource::{GroupResource, is_dns_label};
 pub use selector::{Labels, Selector};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -64,7 +66,7 @@ pub enum Mode {
 }
 
 /// The kind of confirmation that a deletion needs, ordered from lenient to strict.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     Gardener,
@@ -139,7 +141,7 @@ impl Protection {
         let mut names = HashSet::new();
         for Rule { name, resources, .. } in &self.rules {
             ensure!(
-                resource::is_dns_label(name),
+                is_dns_label(name),
                 "rule name {name:?} must be at most 63 lowercase letters, digits and inner hyphens"
             );
             ensure!(names.insert(name), "two rules are named {name:?}");

@@ -1,6 +1,6 @@
 //! What the inventory cannot see. Each gap is logged once, when it opens, and counted while it lasts.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
@@ -53,10 +53,9 @@ impl Gaps {
     }
 
     pub fn open(&self, reporter: Reporter, resource: String, cause: &str) {
-        let mut open = self.open.lock();
-        if !open.contains_key(&resource) {
-            tracing::warn!(resource, cause, "{}", self.warning);
-            open.insert(resource, reporter);
+        if let Entry::Vacant(gap) = self.open.lock().entry(resource) {
+            tracing::warn!(resource = gap.key(), cause, "{}", self.warning);
+            gap.insert(reporter);
             self.gauge.inc();
         }
     }

@@ -133,7 +133,7 @@ impl<'a> Lookup<'a> {
 
     async fn volume(&mut self, name: Option<&str>) -> anyhow::Result<()> {
         let Some(name) = name else { return Ok(()) };
-        let volumes = Arc::new(Resource::core("persistentvolumes", "PersistentVolume"));
+        let volumes = Resource::volumes();
         let volume = self.shared.reader(&volumes).get(None, name).await;
         self.extend_unless_forbidden(&volumes.name, volume.map(Vec::from_iter))
     }
@@ -151,7 +151,7 @@ impl<'a> Lookup<'a> {
 
     /// Live, so that a label set a moment ago counts. The watch's last word stands in if that fails.
     async fn read_namespaces(&mut self, names: impl IntoIterator<Item = String>) {
-        let (shared, namespaces) = (self.shared, &Arc::new(Resource::core("namespaces", "Namespace")));
+        let (shared, namespaces) = (self.shared, &Resource::namespaces());
         let mut reads = Vec::new();
         for name in names {
             shared.index.read().namespace(&name).into_iter().for_each(|watched| self.graph.insert(watched));

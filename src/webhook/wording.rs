@@ -168,9 +168,14 @@ pub fn as_warnings(denial: &str) -> Vec<String> {
 }
 
 pub fn left_out(resources: &[String]) -> String {
-    let more = if resources.len() > SHOWN { format!(" and {} more", resources.len() - SHOWN) } else { String::new() };
-    let shown = resources[..resources.len().min(SHOWN)].join(", ");
-    format!("Holdfast cannot read {shown}{more}, and did not look for protected objects there")
+    format!("Holdfast cannot read {}, and did not look for protected objects there", abridged(resources))
+}
+
+pub fn abridged(names: &[String]) -> String {
+    match names.split_at_checked(SHOWN) {
+        Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
 }
 
 #[cfg(test)]

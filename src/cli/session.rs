@@ -1,0 +1,153 @@
+//! The user's connection to a cluster, chosen by kubectl's flags.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use http::header::WARNING;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, PropagationPolicy};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::core::{Request, Status};
+use kube::{Api, Client, Config, Resource as _};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::target::Target;
+use crate::cluster::client::{describe, within};
+use crate::cluster::discovery::{Catalog, Resource};
+use crate::cluster::objects::{Reader, from_metadata};
+use crate::protection::Object;
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+pub const CONCURRENT_CALLS: usize = 16;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Args {
+    /// The namespace, in place of the context's
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// The kubeconfig context
+    #[arg(long)]
+    context: Option<String>,
+    /// The kubeconfig, in place of KUBECONFIG and ~/.kube/config
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Act as this user
+    #[arg(long = "as", value_name = "USER")]
+    as_user: Option<String>,
+    /// Act as a member of this group; may be repeated
+    #[arg(long, value_name = "GROUP", requires = "as_user")]
+    as_group: Vec<String>,
+}
+
+pub struct Session {
+    pub client: Client,
+    pub namespace: String,
+    pub catalog: Catalog,
+}
+
+/// An answer from the API server, with the warnings that kube's `Api` leaves out.
+pub struct Reply {
+    pub body: Result<Vec<u8>, Box<Status>>,
+    pub warnings: Vec<String>,
+}
+
+impl Session {
+    pub async fn open(args: Args) -> anyhow::Result<Self> {
+        // kube's errors already include their causes.
+        let mut config = args.load().await.map_err(|error| anyhow!("cannot load the kubeconfig: {error}"))?;
+        if args.as_user.is_some() {
+            config.auth_info.impersonate = args.as_user;
+            config.auth_info.impersonate_groups = Some(args.as_group);
+        }
+        // A cluster that is down should say so now, rather than after minutes of retries.
+        config.default_retry = false;
+        let namespace = args.namespace.unwrap_or_else(|| config.default_namespace.clone());
+        let server = config.cluster_url.to_string();
+        let client = Client::try_from(config).map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
+        let catalog = within(TIMEOUT, Catalog::discover(&client)).await;
+        let catalog = catalog.map_err(|error| anyhow!("cannot reach {server}: {}", describe(&error)))?;
+        Ok(Self { client, namespace, catalog })
+    }
+
+    pub fn reader<'a>(&'a self, resource: &'a Arc<Resource>) -> Reader<'a> {
+        Reader { client: &self.client, resource, timeout: TIMEOUT }
+    }
+
+    pub async fn get(&self, target: &Target) -> anyhow::Result<Option<Object>> {
+        let found = self.reader(&target.resource).get(target.namespace.as_deref(), &target.name).await;
+        found.map_err(|error| anyhow!(describe(&error)))
+    }
+
+    pub async fn username(&self) -> anyhow::Result<String> {
+        let reviews = Api::<SelfSubjectReview>::all(self.client.clone());
+        let review = within(TIMEOUT, reviews.create(&PostParams::default(), &SelfSubjectReview::default())).await;
+        let review = review.map_err(|error| anyhow!("cannot ask who you are: {}", describe(&error)))?;
+        review.status.and_then(|status| status.user_info?.username).context("the API server does not say who you are")
+    }
+
+    /// The only DELETE that a command sends. kube puts `dryRun` in the body, where it must be: the API server
+    /// ignores it in the query of a DELETE that has one.
+    pub async fn dry_run_delete(&self, target: &Target, propagation: PropagationPolicy) -> anyhow::Result<Reply> {
+        let options = DeleteParams { propagation_policy: Some(propagation), ..DeleteParams::default().dry_run() };
+        self.send(requests(target).delete(&target.name, &options)?).await
+    }
+
+    /// A JSON merge patch of the metadata. Returns the object as patched, and the warnings.
+    pub async fn patch(
+        &self,
+        target: &Target,
+        metadata: Value,
+        dry_run: bool,
+    ) -> anyhow::Result<(Object, Vec<String>)> {
+        #[derive(Deserialize)]
+        struct Patched {
+            metadata: ObjectMeta,
+        }
+        let options = PatchParams { dry_run, field_manager: Some("holdfast".to_owned()), ..PatchParams::default() };
+        let patch = Patch::Merge(serde_json::json!({ "metadata": metadata }));
+        let reply = self.send(requests(target).patch_metadata(&target.name, &options, &patch)?).await?;
+        let patched: Patched = serde_json::from_slice(&reply.body.map_err(kube::Error::Api).map_err(Refused)?)?;
+        Ok((from_metadata(target.resource.name.clone(), &target.resource.kind, patched.metadata), reply.warnings))
+    }
+
+    async fn send(&self, request: http::Request<Vec<u8>>) -> anyhow::Result<Reply> {
+        let exchange = async {
+            let (head, body) = self.client.send(request.map(Into::into)).await?.into_parts();
+            Ok((head, body.collect_bytes().await?))
+        };
+        let (head, body) = within(TIMEOUT, exchange).await.map_err(Refused)?;
+        // `299 - "text"`, quoted as JSON would.
+        let texts = head.headers.get_all(WARNING).iter().filter_map(|value| value.as_bytes().strip_prefix(b"299 - "));
+        let warnings = texts.filter_map(|quoted| serde_json::from_slice(quoted).ok()).collect();
+        let failure = || {
+            let unexplained = || Status::failure(&head.status.to_string(), "").with_code(head.status.as_u16());
+            Box::new(serde_json::from_slice(&body).unwrap_or_else(|_| unexplained()))
+        };
+        Ok(Reply { body: if head.status.is_success() { Ok(body.to_vec()) } else { Err(failure()) }, warnings })
+    }
+}
+
+/// A call that failed, in the API server's own words.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", describe(.0))]
+pub struct Refused(pub kube::Error);
+
+impl Args {
+    async fn load(&self) -> anyhow::Result<Config> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        Ok(match &self.kubeconfig {
+            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            None if self.context.is_some() => Config::from_kubeconfig(&options).await?,
+            None => Config::infer().await?,
+        })
+    }
+}
+
+fn requests(target: &Target) -> Request {
+    Request::new(DynamicObject::url_path(&target.resource.api(), target.namespace.as_deref()))
+}

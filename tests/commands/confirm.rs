@@ -1,0 +1,79 @@
+use serde_json::{Value, json};
+
+use super::items;
+use crate::admission::world::*;
+use crate::sandbox::{Sandbox, eventually, object};
+
+fn annotations(sandbox: &Sandbox, object: &Value) -> Vec<String> {
+    let annotations = &sandbox.admin().get(object).ok()["metadata"]["annotations"];
+    annotations.as_object().into_iter().flat_map(|annotations| annotations.keys().cloned()).collect()
+}
+
+#[test]
+fn the_right_to_patch_is_enough_to_write_what_each_rule_needs() {
+    let sandbox = cluster();
+    let (guest, ns) = (sandbox.guest(), sandbox.namespace("patcher"));
+    sandbox.admin().kubectl(&["create", "role", "patcher", "--verb=patch", "--resource=configmaps", "-n", &ns]).ok();
+    sandbox.admin().kubectl(&["create", "rolebinding", "patcher", "--role=patcher", "--user=guest", "-n", &ns]).ok();
+    let maps = sandbox.admin().create_all(&[
+        config_map(&ns, "single").protected(),
+        config_map(&ns, "dual").labelled(LABEL, "dual").with(annotation(CONFIRMED_BY, "bob")),
+        config_map(&ns, "legacy").labelled("rule", "legacy"),
+    ]);
+    eventually("the guest may patch", || guest.patch(&maps[0], json!({})).is_ok());
+
+    let output = guest.holdfast(&["confirm", "cm", "single", "dual", "legacy", "-n", &ns, "--yes", "-o", "json"]);
+    let levels: Vec<_> = items(&output).iter().map(|item| item["confirmation"].clone()).collect();
+    assert_eq!(levels, ["single", "dual", "gardener"]);
+    assert_eq!(annotations(&sandbox, &maps[0]), [CONFIRMATION]);
+    assert_eq!(annotations(&sandbox, &maps[1]), [CONFIRMATION, CONFIRMED_BY]);
+    assert_eq!(annotations(&sandbox, &maps[2]), [GARDENER_CONFIRMATION, "gardener.cloud/timestamp"]);
+    maps.iter().for_each(|map| drop(dry_run(&sandbox.bob(), map).ok()));
+
+    guest.holdfast(&["confirm", "cm", "single", "dual", "legacy", "-n", &ns, "--yes", "--revoke"]).ok();
+    maps.iter().for_each(|map| drop(refused(sandbox.bob().delete(map), &["no confirmation"])));
+}
+
+#[test]
+fn without_a_terminal_it_needs_yes() {
+    let sandbox = cluster();
+    let ns = sandbox.namespace("pipe");
+    let map = config_map(&ns, "data").protected().create(&sandbox);
+    let output = sandbox.alice().command("holdfast", &["confirm", "cm/data", "-n", &ns]).stdin("y\n").run();
+    assert_eq!(output.code, 2);
+    mentions(&output.stderr, &[&format!("ConfigMap {ns}/data"), "--yes"]);
+    assert_eq!(annotations(&sandbox, &map), [""; 0]);
+}
+
+#[test]
+fn a_cascade_is_revoked_as_far_as_it_reaches() {
+    let sandbox = cluster();
+    let (alice, ns) = (sandbox.alice(), sandbox.namespace("revoke"));
+    let (volume, _) = bound_volume(&sandbox, &ns, "Delete");
+    alice.patch(&volume, label(LABEL, Some("true"))).ok();
+    let inside = secret(&ns, "key").protected().create(&sandbox);
+    let outside = secret(&sandbox.namespace("beside"), "key").protected().create(&sandbox);
+    confirm(&alice, &outside);
+
+    let run = |more: &[&str]| alice.holdfast(&[&["confirm", "ns", &ns, "--cascade", "--yes"], more].concat()).ok();
+    assert_eq!(run(&[]), "Confirmed 2 objects.\n");
+    assert_eq!(run(&[]), "Nothing to confirm.\n");
+    assert_eq!(run(&["--revoke"]), "Revoked the confirmation of 2 objects.\n");
+    assert_eq!(
+        [&volume, &inside, &outside].map(|object| annotations(&sandbox, object).contains(&CONFIRMATION.into())),
+        [false, false, true]
+    );
+}
+
+#[test]
+fn five_thousand_blockers_get_a_short_denial_and_are_all_confirmed() {
+    let sandbox = Sandbox::start(json!({}));
+    let (alice, ns) = (sandbox.alice(), sandbox.namespace("crowd"));
+    let crowd: Vec<_> = (0..5000).map(|n| object("v1", "ConfigMap", &ns, &format!("map-{n:04}")).protected()).collect();
+    sandbox.admin().create_all(&crowd);
+
+    let denial = refused(alice.delete(&namespace(&ns)), &["5000 protected objects", "and 4995 more", "--cascade"]);
+    assert!(denial.lines().count() < 25, "{denial}");
+    assert_eq!(alice.holdfast(&["confirm", "ns", &ns, "--cascade", "--yes"]).ok(), "Confirmed 5000 objects.\n");
+    alice.delete(&namespace(&ns)).ok();
+}

@@ -1,0 +1,51 @@
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::items;
+use crate::admission::world::*;
+use crate::sandbox::object;
+
+#[test]
+fn it_shows_labels_and_rules_with_the_state_of_each_confirmation() {
+    let sandbox = cluster();
+    let (alice, ns) = (sandbox.alice(), sandbox.namespace("list"));
+    alice.patch(&namespace(&ns), label("env", Some("prod"))).ok();
+    let objects = alice.create_all(&[
+        config_map(&ns, "lapsed").protected(),
+        config_map(&ns, "signed").labelled(LABEL, "dual"),
+        config_map(&ns, "trial").labelled("rule", "trial"),
+        config_map(&ns, "unprotected").labelled(LABEL, "false"),
+        secret(&ns, "key"),
+    ]);
+    alice.patch(&objects[0], confirmation_at(&objects[0], Timestamp::now() - TTL)).ok();
+    alice.patch(&objects[1], signed_confirmation(&objects[1], "alice")).ok();
+
+    let table = alice.holdfast(&["list", "-n", &ns]).ok();
+    let rows: Vec<_> =
+        table.lines().map(|line| line.split_whitespace().take(7).collect::<Vec<_>>().join(" ")).collect();
+    let expected = [
+        "NAME RULE NEEDS MODE STATE",
+        "configmaps/lapsed holdfast.dev/protected single enforce lapsed",
+        "configmaps/signed holdfast.dev/protected dual enforce confirmed by alice",
+        "configmaps/trial trial single warn unconfirmed",
+        "secrets/key production single enforce unconfirmed",
+    ];
+    assert_eq!(rows, expected);
+}
+
+#[test]
+fn all_namespaces_takes_in_cluster_scoped_objects_and_marks_the_unenforceable() {
+    let sandbox = cluster();
+    let ns = sandbox.namespace("everywhere");
+    object("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "", &ns).protected().create(&sandbox);
+    config_map(&ns, &ns).protected().create(&sandbox);
+
+    let listed = items(&sandbox.alice().holdfast(&["list", "-A", "-o", "json"]));
+    let ours: Vec<&Value> = listed.iter().filter(|item| item["name"] == ns).map(|item| &item["enforcement"]).collect();
+    assert_eq!(ours, ["unenforceable", "enforce"]);
+}
+
+#[test]
+fn a_user_who_may_list_nothing_gets_one_line() {
+    super::fails_in_one_line(cluster().guest().holdfast(&["list"]), "cannot list anything");
+}
