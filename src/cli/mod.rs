@@ -63,3 +63,13 @@ fn complete(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
     std::io::stdout().write_all(&script)?;
     Ok(ExitCode::SUCCESS)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_arguments_of_every_command_are_consistent() {
+        Arguments::command().debug_assert();
+    }
+}

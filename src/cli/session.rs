@@ -25,6 +25,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 pub const CONCURRENT_CALLS: usize = 16;
 
 #[derive(clap::Args)]
+#[group(skip)]
 #[command(next_help_heading = "Cluster")]
 pub struct Args {
     /// The namespace, in place of the context's

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::world::*;
 use crate::sandbox::client::in_parallel;
-use crate::sandbox::{Crd, Helm, Launch, Relay, Reply, Sandbox, eventually, object, read_yaml, upstream};
+use crate::sandbox::{Crd, Helm, Http, Launch, Relay, Reply, Sandbox, object, read_yaml, upstream};
 
 const ROUTE: &str = "/webhooks/validate-crd-deletion";
 const SENTENCE: &str = r#"must have a "confirmation.gardener.cloud/deletion" annotation to delete"#;
@@ -126,10 +126,10 @@ fn the_integration_cases_pass_behind_gardeners_own_registration() {
     integration_cases(&sandbox);
 }
 
-fn post(sandbox: &Sandbox, route: &str, version: &str, request: Value) -> Reply {
+fn post(webhook: &Http, route: &str, version: &str, request: Value) -> Reply {
     let base = json!({"uid": "42", "operation": "DELETE", "name": "foo", "dryRun": true});
     let review = json!({"apiVersion": format!("admission.k8s.io/{version}"), "kind": "AdmissionReview", "request": base.with(request)});
-    sandbox.review(route, review.to_string())
+    webhook.send("POST", route, &[("content-type", "application/json")], review.to_string())
 }
 
 /// The `resource` and `kind` of a request, for all fourteen that are protected.
@@ -150,9 +150,10 @@ fn the_handler_cases_pass_for_every_resource_and_both_versions() {
     let relay = Relay::to(sandbox.api_server());
     sandbox.start_replicas(&Launch::default().api_server(relay.address()));
 
+    let webhook = sandbox.webhook();
     let expect = |route: &str, base: &Value, request: Value, code: u16, text: &str| {
         for version in ["v1", "v1beta1"] {
-            let answer = post(&sandbox, route, version, base.clone().with(request.clone())).ok();
+            let answer = post(&webhook, route, version, base.clone().with(request.clone())).ok();
             let response = &answer["response"];
             assert_eq!(
                 (&answer["apiVersion"], &response["uid"]),
@@ -259,9 +260,7 @@ fn an_object_under_both_protections_gets_one_full_denial() {
     alice.delete(&pasted).ok();
 
     alice.patch(&by_command, annotation("other", "kept")).ok();
-    eventually("the command knows the CRD", || {
-        alice.holdfast(&["confirm", "extension/by-command", "-n", &ns, "--yes"]).code == 0
-    });
+    alice.holdfast(&["confirm", "extension/by-command", "-n", &ns, "--yes"]).ok();
     let annotations = &alice.get(&by_command).ok()["metadata"]["annotations"];
     assert_eq!((&annotations["other"], &annotations[GARDENER_CONFIRMATION]), (&json!("kept"), &json!("true")));
     annotations["gardener.cloud/timestamp"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
