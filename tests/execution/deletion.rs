@@ -113,7 +113,7 @@ fn a_protected_item_keeps_every_orphan_until_it_is_confirmed() {
     installation.ends("Succeeded");
 
     installation.apply(&[]);
-    installation.fails("RequestRefused", "holdfast.dev/confirm-deletion");
+    installation.fails("RequestRefused", "is protected by label holdfast.dev/protected");
     assert!(!installation.items().iter().any(is_terminating));
 
     let item = deployer.item("b");

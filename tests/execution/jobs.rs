@@ -109,6 +109,8 @@ fn a_failure_lets_running_items_finish_and_starts_no_other() {
     deployer.install("b");
     installation.fails("DeployItemsFailed", r#"item "a""#);
     assert!(deployer.item("c")["status"].is_null());
+    let event = eventually("an Event tells of the failure", || sandbox.events(&installation.get()).pop());
+    assert_eq!([&event["type"], &event["reason"]], ["Warning", "DeployItemsFailed"]);
 }
 
 #[test]

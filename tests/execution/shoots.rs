@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::deployer::Deployer;
 use super::installation::Installation;
 use super::{GARDENER, LANDSCAPER, shared, template};
-use crate::sandbox::{Sandbox, merged, object, read_yaml};
+use crate::sandbox::{Sandbox, eventually, merged, object, read_yaml};
 
 fn skipping(name: &str, target: &str) -> Value {
     let fields = json!({"target": {"name": target}, "onDelete": {"skipUninstallIfClusterRemoved": true}});
@@ -108,6 +108,9 @@ fn only_items_of_a_live_shoot_are_uninstalled() {
     deployer.install("going gone live");
     installation.ends("Succeeded");
     assert_eq!(installation.items().len(), 3);
+    eventually("an Event tells of the skipped uninstall", || {
+        sandbox.events(&installation.get()).iter().any(|event| event["reason"] == "UninstallSkipped")
+    });
 
     installation.delete();
     deployer.uninstall("live");
