@@ -126,7 +126,7 @@ fn a_foreign_database_keeps_the_group_from_any_namespace() {
 #[test]
 fn a_group_that_holdfast_protects_by_label_or_by_rule_survives() {
     let sandbox = sandbox();
-    let cases = [("holdfast.dev/protected", "has the label"), (RULED, "Holdfast refuses its deletion")];
+    let cases = [("holdfast.dev/protected", "has the label"), (RULED, "protected by rule precious-groups")];
     in_parallel(&cases, |&(label, why)| {
         let mut site = Site::new(&sandbox);
         let (cluster, machine) = (site.managed_cluster(), site.machine());

@@ -207,10 +207,6 @@ impl Resource {
         self.owners().iter().find(|owner| owner.controller == Some(true))
     }
 
-    pub fn is_labelled_protected(&self) -> bool {
-        self.label("holdfast.dev/protected").is_some_and(|value| value != "false")
-    }
-
     pub fn policy(&self) -> Policy {
         Policy::parse(self.annotation(POLICY))
     }

@@ -170,7 +170,7 @@ impl Estate {
     fn is_leftover(&self, group: &Resource) -> bool {
         group.annotation(aso::STATE) == Some(aso::RETAINED)
             && group.owners().is_empty()
-            && !group.is_labelled_protected()
+            && !group.has_protection_label()
             && !self.by_parent_name.contains_key(&Key::new(group.namespace(), group.name()))
     }
 }

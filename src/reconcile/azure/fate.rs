@@ -152,7 +152,7 @@ impl<'a> Situation<'a> {
         let inherits = policy == Policy::Absent && !resource.is(&GROUP) && policy.destroys(self.facts.namespace_policy);
         if !self.owns(resource) && !self.is_agent_pool(resource) {
             Some(Keep::Foreign)
-        } else if resource.is_labelled_protected() {
+        } else if resource.has_protection_label() {
             Some(Keep::Protected("it has the label holdfast.dev/protected".to_owned()))
         } else if let Some(why) = self.facts.protected.get(resource.uid()) {
             Some(Keep::Protected(why.clone()))
