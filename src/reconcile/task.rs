@@ -83,6 +83,7 @@ impl Task {
     }
 
     /// Asks discovery now, and does not follow the answer. For use inside a pass.
+    #[cfg(feature = "aws")]
     pub async fn look_up<T>(&self, kind: Kind<'_>) -> Result<Option<Objects<T>>, ApiError> {
         Ok(Survey::new(&self.client).find(kind).await?.map(|resource| self.objects(resource)))
     }
