@@ -2,17 +2,22 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::anyhow;
 use futures::{StreamExt, stream};
 
-use super::Shared;
 use super::index::{Parent, Pointer};
 use super::live::{self, CONCURRENT_CALLS};
+use super::{CALL_TIMEOUT, Shared};
 use crate::cluster::client::{describe, status_code};
 use crate::cluster::discovery::{Catalog, Resource};
+use crate::cluster::objects::Reader;
 use crate::config::GroupResource;
 use crate::protection::{Graph, Object, Role};
+
+/// Short enough for the entries that have 2 s, which see every deletion of a resource that a rule names.
+const NAMESPACE_PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Lookup<'a> {
     shared: &'a Shared,
@@ -154,8 +159,11 @@ impl<'a> Lookup<'a> {
         let (shared, namespaces) = (self.shared, &Resource::namespaces());
         let mut reads = Vec::new();
         for name in names {
-            shared.index.read().namespace(&name).into_iter().for_each(|watched| self.graph.insert(watched));
-            reads.push(async move { shared.reader(namespaces).get(None, &name).await.ok().flatten() });
+            let watched = shared.index.read().namespace(&name);
+            let timeout = if watched.is_some() { NAMESPACE_PATIENCE } else { CALL_TIMEOUT };
+            watched.into_iter().for_each(|watched| self.graph.insert(watched));
+            let reader = Reader { timeout, ..shared.reader(namespaces) };
+            reads.push(async move { reader.get(None, &name).await.ok().flatten() });
         }
         let live: Vec<_> = stream::iter(reads).buffer_unordered(CONCURRENT_CALLS).collect().await;
         self.extend(live.into_iter().flatten());

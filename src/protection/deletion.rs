@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::confirmation::{CONTROLLER_GRACE, Occasion};
 use super::graph::Graph;
@@ -41,7 +41,11 @@ impl Deletion<'_> {
             return verdict;
         }
         let mut occasion = Occasion::new(&self.actor.username, now, policy.confirmation_ttl().signed());
-        occasion.begun = graph.deletions_begun(self.root);
+        for (ancestor, begun) in graph.deletions_begun(self.root) {
+            // The collector may have begun it on its grace, and then others must be able to finish.
+            let grace = if graph.is_abandoned(ancestor) { CONTROLLER_GRACE } else { SignedDuration::ZERO };
+            occasion.begun.push(begun.saturating_sub(grace).unwrap_or(begun));
+        }
         if self.finishes_another() {
             occasion.grace = CONTROLLER_GRACE;
         }
@@ -149,6 +153,17 @@ mod tests {
             assert_eq!(outcome("alice", &secret, &[&object("namespaces", "a").terminating(begun)]), expected);
             assert_eq!(outcome("alice", &secret, &[&owner.clone().terminating(begun)]), expected);
         }
+    }
+
+    #[test]
+    fn a_namespace_that_the_collector_deleted_on_its_grace_drains() {
+        let tenant = object("tenants.example.com", "acme");
+        let secret = Arc::new(object("secrets", "a/x").protected("true").confirmed(-30));
+        let mut around = graph([&object("namespaces", "a").owned_by(&tenant).terminating(-10)]);
+        let deletion = Deletion { root: &secret, actor: &actor("alice"), asks_to_orphan: None };
+        assert_eq!(deletion.judge(&policy(""), &around, minutes(0)).outcome(), Denied);
+        around.mark_gone(tenant.uid());
+        assert_eq!(deletion.judge(&policy(""), &around, minutes(0)).outcome(), Confirmed);
     }
 
     #[test]

@@ -161,10 +161,10 @@ impl Graph {
         lineage
     }
 
-    /// When the deletions began that are taking `object` down.
-    pub fn deletions_begun(&self, object: &Object) -> Vec<Timestamp> {
+    /// The terminating objects that are taking `object` down, and since when.
+    pub fn deletions_begun<'a>(&'a self, object: &'a Object) -> impl Iterator<Item = (&'a Object, Timestamp)> {
         let collecting = self.lineage(object).into_iter().filter(|ancestor| !ancestor.has_finalizer("orphan"));
-        collecting.filter_map(|ancestor| ancestor.metadata.deletion_timestamp).collect()
+        collecting.filter_map(|ancestor| Some((ancestor, ancestor.metadata.deletion_timestamp?)))
     }
 
     /// Whether the garbage collector is after `object` already: no owner of it is going to stay.

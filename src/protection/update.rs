@@ -102,8 +102,11 @@ impl Update<'_> {
         let given = confirmation::given_at(self.new).ok()?;
         let (old, new) = (&self.old.metadata.annotations, &self.new.metadata.annotations);
         let written = old.confirmation != new.confirmation || old.confirmed_by != new.confirmed_by;
-        if (written || before.is_empty()) && confirmation::is_in_the_future(given, occasion.now) {
-            return Some((Objection::FutureConfirmation, after.iter().max_by_key(|it| it.mode)?.clone()));
+        if (written || before.is_empty())
+            && confirmation::is_in_the_future(given, occasion.now)
+            && let Some(protection) = after.iter().max_by_key(|it| it.mode)
+        {
+            return Some((Objection::FutureConfirmation, protection.clone()));
         }
 
         let confirmer = new.confirmed_by.as_ref()?;
@@ -234,6 +237,17 @@ mod tests {
         let single = dual.protected("true").signed("bob");
         assert_eq!(alice_writes(&single.clone().confirmed(0), |it| it.protected("dual")), Denied);
         assert_eq!(alice_writes(&single.confirmed(-99), |it| it.protected("dual")), Allowed);
+    }
+
+    #[test]
+    fn a_signature_is_checked_wherever_a_dual_rule_could_come_to_apply() {
+        let rules =
+            "rules: [{name: r, resources: [secrets], confirmation: dual, objectSelector: {matchLabels: {a: b}}}]";
+        let secret = object("secrets", "a/x");
+        for minute in [0, 5] {
+            let forged = secret.clone().confirmed(minute).signed("bob");
+            assert_eq!(judge(rules, "alice", &secret, forged, &Graph::default()).outcome(), Denied);
+        }
     }
 
     #[test]

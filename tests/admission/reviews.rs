@@ -16,10 +16,9 @@ fn recorded(name: &str) -> String {
 #[test]
 fn every_recorded_review_gets_its_verdict_in_both_versions() {
     let sandbox = cluster();
-    let allowed = ["delete-already-terminating", "delete-pod-kubelet-style"];
+    let allowed = ["delete-already-terminating", "delete-crd", "delete-pod-kubelet-style"];
     let denied = [
         "delete-configmap",
-        "delete-crd",
         "delete-custom-resource",
         "delete-dry-run",
         "delete-namespace",
