@@ -194,7 +194,7 @@ fn a_namesake_in_the_same_vpc_refuses_the_sweep_until_it_is_deleted_too() {
 fn a_cluster_that_never_got_a_vpc_is_let_go_only_if_nothing_bears_its_name() {
     let (sandbox, cloud) = (capa::shared(), Cloud::new());
     let deleted_without_vpc = || {
-        let workload = Workload::with(&sandbox, &cloud, json!({"spec": {"network": null}})).held();
+        let workload = Workload::with(&sandbox, &cloud, json!({"spec": {"network": {"vpc": {"id": ""}}}})).held();
         workload.delete();
         workload
     };
