@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cluster::client;
 use crate::cluster::events::Events;
-use crate::config::{Config, Reconcilers};
+use crate::config::Config;
 use crate::inventory::Inventory;
 use crate::protection::{Installation, Policy};
 use crate::reconcile::{self, Election};
@@ -59,7 +59,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let mut parts = Parts::default();
 
     // Whatever can be wrong on this machine is found before the cluster is asked anything.
-    let reconciles = any_enabled(&config.reconcilers);
+    let reconciles = reconcile::any_enabled(&config.reconcilers)?;
     let tls = Tls::new(&metrics);
     let serving = settings.tls_files.clone().map(|(certificate, key)| Source::Serving { certificate, key });
     for source in serving.into_iter().chain(settings.client_ca.clone().map(Source::ClientAuthorities)) {
@@ -180,8 +180,4 @@ impl Life {
             Err(_) => tracing::warn!("stopped without waiting any longer for reconcilers and Events"),
         }
     }
-}
-
-fn any_enabled(Reconcilers { quota_expiry, aws_gc, azure_groups, deploy_items }: &Reconcilers) -> bool {
-    quota_expiry.enabled || aws_gc.enabled || azure_groups.enabled || deploy_items.enabled
 }

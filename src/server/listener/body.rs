@@ -17,9 +17,9 @@ use super::Limits;
 
 /// Nearly every review is smaller than this.
 const ORDINARY: usize = 64 << 10;
-/// From this size on, a buffer must go back to the system when it is freed.
-const HUGE: usize = 4 << 20;
-/// glibc keeps smaller blocks for reuse, in every thread's arena. Pages never written cost nothing.
+/// How much of the budget may sit on the heap, where freed memory is quick to reuse but stays resident.
+const ON_THE_HEAP: usize = 4 << 20;
+/// The least that glibc always returns to the system when it is freed. Pages never written cost nothing.
 const ALWAYS_UNMAPPED: usize = 32 << 20;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -68,6 +68,8 @@ pub struct Budget {
 pub struct Claim<'a> {
     budget: &'a Budget,
     bytes: usize,
+    /// What to allocate for it. Without the padding, each thread's heap would keep its share of a burst.
+    capacity: usize,
 }
 
 impl Budget {
@@ -86,8 +88,9 @@ impl Budget {
                 false
             });
             if taken {
-                self.used.inc_by(bytes as i64);
-                return Claim { budget: self, bytes };
+                let used = self.used.inc_by(bytes as i64) as usize + bytes;
+                let capacity = if used <= ON_THE_HEAP { bytes } else { bytes.max(ALWAYS_UNMAPPED) };
+                return Claim { budget: self, bytes, capacity };
             }
             // The sender is `self`, so the channel cannot close.
             let _ = returned.changed().await;
@@ -131,11 +134,7 @@ pub async fn collect<'a>(
             claim = Some(timeout(limits.step, budget.claim(longest)).await.map_err(|_| Refusal::Busy)?);
             deadline = Instant::now() + limits.step;
         }
-        let capacity = match claim {
-            None => longest.min(ORDINARY),
-            Some(_) if longest < HUGE => longest,
-            Some(_) => longest.max(ALWAYS_UNMAPPED),
-        };
+        let capacity = claim.as_ref().map_or(longest.min(ORDINARY), |claim| claim.capacity);
         buffer.reserve_exact(capacity - buffer.len());
         buffer.extend_from_slice(&chunk);
     }
@@ -202,6 +201,13 @@ mod tests {
 
         drop(first);
         assert_eq!(third.await.0.len(), 2 * MIB);
+    }
+
+    #[tokio::test]
+    async fn a_burst_is_kept_off_the_heap() {
+        let budget = Budget::new(Limits::WEBHOOK.budget, Gauge::default());
+        let claims = [budget.claim(3 * MIB).await, budget.claim(3 * MIB).await];
+        assert_eq!(claims.each_ref().map(|claim| claim.capacity), [3 * MIB, ALWAYS_UNMAPPED]);
     }
 
     #[tokio::test]
