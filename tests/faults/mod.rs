@@ -1,1 +1,13 @@
-//! faults
+//! Holdfast under faults: outages, certificate trouble, restarts, Helm's life cycle, overload and bad input.
+
+mod certificates;
+mod helm;
+mod outage;
+mod overload;
+mod restarts;
+mod startup;
+
+mod cluster;
+mod peer;
+mod standalone;
+mod traffic;

@@ -1,0 +1,138 @@
+//! One control plane that the fault tests take in turn, since each stops or breaks Holdfast.
+
+use std::ops::Deref;
+
+use parking_lot::{Mutex, MutexGuard};
+use serde_json::{Value, json};
+
+use crate::sandbox::{
+    Client, Helm, Launch, NAME, NAMESPACE, Reply, Sandbox, Shared, eventually, merged, object, repository,
+};
+
+pub const TLS_SECRET: &str = "holdfast-tls";
+
+static TURN: Mutex<()> = Mutex::new(());
+
+pub struct Cluster {
+    sandbox: Shared,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Cluster {
+    /// With no trace of Holdfast but its namespace, whatever the last test left.
+    pub fn empty() -> Self {
+        let _turn = TURN.lock();
+        let sandbox = Sandbox::shared("faults", Sandbox::bare);
+        let admin = sandbox.admin();
+        sandbox.kill_replicas();
+        admin.delete(&webhook_configuration());
+        admin.helm(&["uninstall", NAME, "--namespace", NAMESPACE, "--ignore-not-found"]).ok();
+        admin.delete(&tls_secret());
+        admin.delete(&lease());
+        eventually("the release's namespace is usable", || {
+            admin.create(&own_namespace());
+            admin.get(&own_namespace()).body["status"]["phase"] == "Active"
+        });
+        Self { sandbox, _turn }
+    }
+
+    /// With the chart installed and no replica started.
+    pub fn installed(values: &Value) -> Self {
+        let cluster = Self::empty();
+        cluster.release(Helm::V4).install(values).ok();
+        cluster
+    }
+
+    pub fn running(values: &Value) -> Self {
+        let cluster = Self::installed(values);
+        cluster.start_replicas(&Launch::default());
+        cluster
+    }
+
+    /// Creates a protected ConfigMap in a namespace of its own.
+    pub fn protected_map(&self) -> Value {
+        self.admin().create(&protected(object("v1", "ConfigMap", &self.namespace("faults"), "precious"))).ok()
+    }
+
+    /// Waits until Holdfast itself refuses to delete `protected`, and asserts that nothing lets it go meanwhile.
+    #[track_caller]
+    pub fn wait_guarded(&self, protected: &Value) {
+        eventually("Holdfast refuses the deletion", || {
+            let reply = self.admin().delete(protected);
+            assert!(!reply.is_ok(), "a protected object was deleted");
+            if reply.code == 403 { Ok(()) } else { Err(reply) }
+        });
+    }
+
+    /// Waits until the API server has loaded a webhook configuration that covers `protected`.
+    #[track_caller]
+    pub fn wait_registered(&self, protected: &Value) {
+        eventually("the webhook is registered", || !dry_run(&self.admin(), protected).is_ok());
+    }
+
+    /// Waits until every webhook entry has the same caBundle.
+    #[track_caller]
+    pub fn wait_ca_bundles(&self) {
+        eventually("every entry has the caBundle", || {
+            let configuration = self.webhook_configuration();
+            let entries = configuration["webhooks"].as_array().unwrap();
+            let first = &entries[0]["clientConfig"]["caBundle"];
+            first.is_string() && entries.iter().all(|entry| entry["clientConfig"]["caBundle"] == *first)
+        });
+    }
+
+    /// Runs a line of the operations page.
+    #[track_caller]
+    pub fn as_documented(&self, line: &str) {
+        let page = std::fs::read_to_string(repository("docs/operations.md")).unwrap();
+        assert!(page.contains(line), "docs/operations.md does not say: {line}");
+        self.admin().command("sh", &["-c", line]).dir(&repository("")).run().ok();
+    }
+}
+
+impl Deref for Cluster {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}
+
+pub fn webhook_configuration() -> Value {
+    object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "", NAME)
+}
+
+pub fn tls_secret() -> Value {
+    object("v1", "Secret", NAMESPACE, TLS_SECRET)
+}
+
+pub fn lease() -> Value {
+    object("coordination.k8s.io/v1", "Lease", NAMESPACE, NAME)
+}
+
+pub fn own_namespace() -> Value {
+    object("v1", "Namespace", "", NAMESPACE)
+}
+
+pub fn pod(namespace: &str, name: &str) -> Value {
+    merged(object("v1", "Pod", namespace, name), json!({"spec": {"containers": [{"name": "app", "image": "app"}]}}))
+}
+
+pub fn protected(object: Value) -> Value {
+    merged(object, json!({"metadata": {"labels": {"holdfast.dev/protected": "true"}}}))
+}
+
+pub fn confirm(user: &Client, object: &Value) -> Reply {
+    let confirmation = format!("{}@{:.0}", object["metadata"]["uid"].as_str().unwrap(), jiff::Timestamp::now());
+    user.patch(object, json!({"metadata": {"annotations": {"holdfast.dev/confirm-deletion": confirmation}}}))
+}
+
+pub fn dry_run(user: &Client, object: &Value) -> Reply {
+    user.delete_with(object, json!({"dryRun": ["All"]}))
+}
+
+/// Asserts that a request failed because the API server got no verdict.
+#[track_caller]
+pub fn fails_closed(reply: Reply) {
+    assert!(reply.code == 500 && reply.message().contains("failed calling webhook"), "{reply}");
+}
