@@ -3,6 +3,7 @@
 mod baseline;
 mod latency;
 #[path = "../../src/server/listener/mod.rs"]
+#[expect(unused, reason = "Cargo compiles its test modules into a benchmark, but without their tests")]
 pub mod listener;
 mod load;
 mod report;
