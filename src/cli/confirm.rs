@@ -102,11 +102,9 @@ async fn needed_by(session: &Session, target: &Target) -> anyhow::Result<Vec<Cha
     let annotations = json!({ Annotations::CONFIRMATION: trial, Annotations::CONFIRMED_BY: null });
     let (_, warnings) = session.patch(target, json!({ "annotations": annotations }), true).await?;
 
-    let asked = [Level::Gardener, Level::Single, Level::Dual]
-        .into_iter()
-        .find(|it| warnings.contains(&causes::reviewed(Some(*it))));
-    let by_gardener = gardener::covers(&object, &target.resource.version).then_some(Level::Gardener);
-    let mut levels: Vec<_> = asked.into_iter().chain(by_gardener).collect();
+    let by_gardener = gardener::covers(&object, &target.resource.version);
+    let mut levels = vec![Level::Single, Level::Dual, Level::Gardener];
+    levels.retain(|&level| warnings.contains(&causes::needs(level)) || by_gardener && level == Level::Gardener);
     if levels.is_empty() {
         output::warning(format_args!(
             "Holdfast does not report {target} as protected; --cascade confirms what it would destroy"

@@ -40,7 +40,8 @@ enum Command {
     Completion { shell: clap_complete::Shell },
 }
 
-#[tokio::main]
+/// The allocator keeps freed buffers for each thread, so a thread per core would cost memory on large nodes.
+#[tokio::main(worker_threads = 2)]
 pub async fn run() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Check(args) => check::run(args).await,

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::target::Target;
-use crate::cluster::client::{describe, within};
+use crate::cluster::client::{describe, first_line, within};
 use crate::cluster::discovery::{Catalog, Resource};
 use crate::cluster::objects::{Reader, from_metadata};
 use crate::protection::Object;
@@ -60,7 +60,8 @@ pub struct Reply {
 impl Session {
     pub async fn open(args: Args) -> anyhow::Result<Self> {
         // kube's errors already include their causes.
-        let mut config = args.load().await.map_err(|error| anyhow!("cannot load the kubeconfig: {error}"))?;
+        let mut config =
+            args.load().await.map_err(|error| anyhow!("cannot load the kubeconfig: {}", first_line(&error)))?;
         if args.as_user.is_some() {
             config.auth_info.impersonate = args.as_user;
             config.auth_info.impersonate_groups = Some(args.as_group);

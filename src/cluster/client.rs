@@ -17,7 +17,7 @@ use super::connections::Connections;
 /// one. This one shares HTTP/2 connections and pings them. It does not retry and has no read
 /// timeout: callers use [`within`].
 pub async fn connect() -> anyhow::Result<Client> {
-    let config = Config::infer().await.map_err(|error| anyhow!("cannot find the cluster: {error}"))?;
+    let config = Config::infer().await.map_err(|error| anyhow!("cannot find the cluster: {}", first_line(&error)))?;
 
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
@@ -75,4 +75,9 @@ pub fn describe(error: &kube::Error) -> String {
             causes.last().map(ToString::to_string).unwrap_or_default()
         }
     }
+}
+
+/// For an error in a kubeconfig, whose further lines quote the file and so perhaps a token.
+pub fn first_line(error: &impl std::fmt::Display) -> String {
+    error.to_string().lines().next().unwrap_or_default().to_owned()
 }

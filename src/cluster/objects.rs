@@ -150,6 +150,7 @@ pub fn from_metadata(resource: GroupResource, kind: &str, metadata: ObjectMeta) 
     });
     let metadata = Metadata {
         name: metadata.name.unwrap_or_default(),
+        generate_name: metadata.generate_name,
         namespace: metadata.namespace,
         uid: metadata.uid.unwrap_or_default(),
         labels: metadata.labels.unwrap_or_default(),

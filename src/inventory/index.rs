@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::cluster::discovery::Resource;
-use crate::config::GroupResource;
+use crate::config::{GroupResource, Mode};
 use crate::protection::{Object, Owner, Role};
 
 type Uid = Arc<str>;
@@ -57,7 +57,8 @@ impl Parent {
 struct Entry {
     pointer: Pointer,
     parents: Box<[Uid]>,
-    may_block: bool,
+    /// The strictest mode in which it may block a cascade.
+    may_block: Option<Mode>,
     /// The listing during or after which it was last seen.
     listing: u32,
 }
@@ -68,7 +69,8 @@ impl Entry {
     }
 
     fn is_kept_for_itself(&self) -> bool {
-        self.may_block || matches!(self.role(), Role::Namespace | Role::Definition) && !self.parents.is_empty()
+        self.may_block.is_some()
+            || matches!(self.role(), Role::Namespace | Role::Definition) && !self.parents.is_empty()
     }
 }
 
@@ -78,8 +80,8 @@ pub struct Index {
     entries: HashMap<Uid, Box<Entry>>,
     dependents: HashMap<Uid, HashSet<Uid>>,
     missing: HashMap<Uid, Parent>,
-    /// The latest state of every namespace, for when a live read fails.
-    namespaces: HashMap<String, Arc<Object>>,
+    /// The latest state of every namespace and its listing, for when a live read fails.
+    namespaces: HashMap<String, (Arc<Object>, u32)>,
     listing: u32,
 }
 
@@ -93,7 +95,7 @@ impl Index {
     }
 
     pub fn namespace(&self, name: &str) -> Option<Arc<Object>> {
-        self.namespaces.get(name).cloned()
+        self.namespaces.get(name).map(|(namespace, _)| namespace.clone())
     }
 
     pub fn missing(&self) -> impl Iterator<Item = &Parent> {
@@ -101,14 +103,14 @@ impl Index {
     }
 
     /// Records the object's state, and says whether that made a parent go missing.
-    pub fn observe(&mut self, resource: &Arc<Resource>, object: &Object, may_block: bool) -> bool {
+    pub fn observe(&mut self, resource: &Arc<Resource>, object: &Object, may_block: Option<Mode>) -> bool {
         if object.role() == Role::Namespace {
-            self.namespaces.insert(object.name().to_owned(), Arc::new(object.clone()));
+            self.namespaces.insert(object.name().to_owned(), (Arc::new(object.clone()), self.listing));
         }
         self.missing.remove(object.uid());
         let container =
             matches!(object.role(), Role::Namespace | Role::Definition) && !object.metadata.owners.is_empty();
-        if !(may_block || container || self.has_dependents(object.uid())) {
+        if !(may_block.is_some() || container || self.has_dependents(object.uid())) {
             self.remove_entry(object.uid());
             return false;
         }
@@ -137,7 +139,7 @@ impl Index {
     }
 
     /// Records a missing parent's state, or its absence, unless a watch has told something newer meanwhile.
-    pub fn supply(&mut self, pointer: &Pointer, found: Option<(&Object, bool)>) {
+    pub fn supply(&mut self, pointer: &Pointer, found: Option<(&Object, Option<Mode>)>) {
         if self.missing.remove(&pointer.uid).is_some()
             && let Some((object, may_block)) = found
         {
@@ -145,6 +147,7 @@ impl Index {
         }
     }
 
+    /// For an object that a watch no longer shows.
     pub fn forget(&mut self, object: &Object) {
         if object.role() == Role::Namespace {
             self.namespaces.remove(object.name());
@@ -161,6 +164,9 @@ impl Index {
 
     /// Drops the entries of `resource` that have not been seen since `mark`.
     pub fn sweep(&mut self, resource: &GroupResource, mark: u32) {
+        if Role::of(resource) == Role::Namespace {
+            self.namespaces.retain(|_, (_, listing)| *listing >= mark);
+        }
         let stale = self.entries.values().filter(|it| it.listing < mark && it.pointer.resource.name == *resource);
         for uid in stale.map(|entry| entry.pointer.uid.clone()).collect::<Vec<_>>() {
             self.remove_entry(&uid);
@@ -172,9 +178,15 @@ impl Index {
     }
 
     fn remove_entry(&mut self, uid: &str) {
-        if let Some(entry) = self.entries.remove(uid) {
-            self.unlink(entry.parents.iter().map(|parent| (parent.clone(), entry.pointer.uid.clone())).collect());
+        let Some(entry) = self.entries.remove(uid) else { return };
+        let Pointer { resource, namespace, name, uid } = entry.pointer;
+        // It may only have lost its label, and with it its place in a label-selected watch.
+        if self.has_dependents(&uid) {
+            let (api_version, kind) = (resource.api().api_version, resource.kind.clone());
+            let owner = Owner { api_version, kind, name: name.into(), uid: uid.to_string(), controller: false };
+            self.missing.insert(uid.clone(), Parent { owner, namespace: namespace.map(String::from) });
         }
+        self.unlink(entry.parents.into_iter().map(|parent| (parent, uid.clone())).collect());
     }
 
     /// Cuts (parent, dependent) edges, and drops the ancestors that are left with no reason to be here.
@@ -193,8 +205,9 @@ impl Index {
         }
     }
 
-    /// What deleting `roots` could reach, were every owner the only one. Empty if none of it may be protected.
-    pub fn reach<'a>(&self, roots: impl IntoIterator<Item = &'a Object>) -> Vec<Pointer> {
+    /// What deleting `roots` could reach, were every owner the only one, and the strictest mode in which
+    /// any of that may block. `None` if nothing may.
+    pub fn reach<'a>(&self, roots: impl IntoIterator<Item = &'a Object>) -> Option<(Vec<Pointer>, Mode)> {
         let mut frontier: Vec<_> = roots.into_iter().map(|it| (it.uid(), it.role(), it.name())).collect();
         let mut reached: HashMap<&str, &Entry> = HashMap::new();
         while !frontier.is_empty() {
@@ -208,22 +221,22 @@ impl Index {
                 next.extend(self.entries.values().map(Box::as_ref).filter(|entry| {
                     // Only a claim leads out of a namespace, so other ancestors in one add nothing.
                     let inside = entry.pointer.namespace.as_deref().is_some_and(|it| namespaces.contains(it));
-                    inside && (entry.may_block || entry.role() == Role::Claim)
+                    inside && (entry.may_block.is_some() || entry.role() == Role::Claim)
                         || defined.contains(&entry.pointer.resource.name)
                 }));
             }
             next.retain(|entry| reached.insert(&entry.pointer.uid, entry).is_none());
             frontier = next.iter().map(|entry| (&*entry.pointer.uid, entry.role(), &*entry.pointer.name)).collect();
         }
-        if !reached.values().any(|entry| entry.may_block) {
-            return Vec::new();
-        }
-        reached.values().map(|entry| entry.pointer.clone()).collect()
+        let mode = reached.values().filter_map(|entry| entry.may_block).max()?;
+        Some((reached.values().map(|entry| entry.pointer.clone()).collect(), mode))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
     use crate::protection::LABEL;
     use crate::protection::examples::{graph, object, random_cluster};
@@ -233,7 +246,11 @@ mod tests {
     }
 
     fn observe(index: &mut Index, object: &Object) {
-        index.observe(&resource(object), object, object.label(LABEL).is_some());
+        index.observe(&resource(object), object, object.label(LABEL).map(|_| Mode::Enforce));
+    }
+
+    fn reached(index: &Index, root: &Object) -> BTreeSet<String> {
+        index.reach([root]).into_iter().flat_map(|(pointers, _)| pointers).map(|it| it.uid.to_string()).collect()
     }
 
     /// Does the follower's job: reads missing parents until there are none.
@@ -263,7 +280,7 @@ mod tests {
             }
             let whole = graph(&cluster);
             for root in whole.objects() {
-                let reached: HashSet<_> = index.reach([root.as_ref()]).into_iter().map(|it| it.uid).collect();
+                let reached = reached(&index, root);
                 for doomed in whole.cascade(root, false).objects().skip(1).filter(|it| it.label(LABEL).is_some()) {
                     assert!(reached.contains(doomed.uid()), "seed {seed}: {root} does not reach {doomed}");
                 }
@@ -296,8 +313,20 @@ mod tests {
         let mark = index.begin_listing();
         observe(&mut index, &kept);
         index.sweep(&kept.resource, mark);
-        let mut left: Vec<_> = index.reach([&object("namespaces", "a")]).into_iter().map(|it| it.name).collect();
-        left.sort();
-        assert_eq!(left, ["kept".into(), "other".into()]);
+        assert_eq!(Vec::from_iter(reached(&index, &object("namespaces", "a"))), [other.uid(), kept.uid()]);
+    }
+
+    #[test]
+    fn an_ancestor_that_drops_out_of_a_label_selected_watch_is_read_again() {
+        let grandparent = object("configmaps", "a/grandparent");
+        let parent = object("services", "a/parent").owned_by(&grandparent);
+        let child = object("secrets", "a/child").owned_by(&parent).protected("true");
+        let mut index = Index::default();
+        observe(&mut index, &parent.clone().protected("true"));
+        observe(&mut index, &child);
+
+        index.forget(&parent);
+        complete(&mut index, &[grandparent.clone(), parent]);
+        assert!(reached(&index, &grandparent).contains(child.uid()));
     }
 }

@@ -13,7 +13,7 @@ use super::{CALL_TIMEOUT, Shared};
 use crate::cluster::client::{describe, status_code};
 use crate::cluster::discovery::{Catalog, Resource};
 use crate::cluster::objects::Reader;
-use crate::config::GroupResource;
+use crate::config::{GroupResource, Mode};
 use crate::protection::{Graph, Object, Role};
 
 /// Short enough for the entries that have 2 s, which see every deletion of a resource that a rule names.
@@ -24,11 +24,13 @@ pub struct Lookup<'a> {
     pub graph: Graph,
     /// Resources and APIs that could not be read, so that the verdict leaves them out.
     pub left_out: Vec<String>,
+    /// Only rules in `warn` mode could object, so a failed read is no reason to refuse.
+    pub only_warns: bool,
 }
 
 impl<'a> Lookup<'a> {
     pub(super) fn new(shared: &'a Shared) -> Self {
-        Self { shared, graph: Graph::default(), left_out: Vec::new() }
+        Self { shared, graph: Graph::default(), left_out: Vec::new(), only_warns: false }
     }
 
     /// Everything protected that deleting `root` may destroy, and what decides whether it does.
@@ -52,14 +54,18 @@ impl<'a> Lookup<'a> {
         let below =
             self.graph.objects().filter(|object| object.role() != Role::Namespace || object.uid() == root.uid());
         let reached = self.shared.index.read().reach(below.map(Arc::as_ref));
-        self.read(reached).await?;
+        if let Some((pointers, mode)) = reached {
+            self.only_warns = mode == Mode::Warn && matches!(root.role(), Role::Plain | Role::Volume);
+            self.read(pointers).await?;
+        }
 
         // Another owner can save a dependent, but not from its namespace's deletion.
         let contained = |object: &Object| root.role() == Role::Namespace && object.namespace() == Some(root.name());
         let shared =
             self.graph.objects().filter(|it| it.metadata.owners.len() > 1 && it.uid() != root.uid() && !contained(it));
         let owners = self.locate(shared.flat_map(|object| Parent::owners_of(object)));
-        self.read(owners).await?;
+        // One that cannot be read counts as alive.
+        let _ = self.read(owners).await;
         self.namespaces().await;
         Ok(())
     }
@@ -127,11 +133,10 @@ impl<'a> Lookup<'a> {
     /// Kubernetes reviews no instance when its CRD goes, so a failure here fails the review.
     async fn instances(&mut self, name: &GroupResource) -> anyhow::Result<()> {
         let catalog = self.fresh_catalog().await?;
-        let Some(resource) = catalog.get(name) else { return Ok(()) };
-        if !self.shared.watches(resource) {
+        let Some(resource) = catalog.get(name).filter(|resource| self.shared.watches(resource)) else {
             self.left_out.push(name.to_string());
             return Ok(());
-        }
+        };
         let instances = list_protected(self.shared, resource, None).await;
         self.extend_unless_forbidden(name, instances)
     }

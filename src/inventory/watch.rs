@@ -107,6 +107,9 @@ impl Watch {
                 }
                 Some(Ok(Event::Delete(object))) => {
                     shared.index.write().forget(&object);
+                    if shared.index.read().has_dependents(object.uid()) {
+                        shared.progressed.notify_one();
+                    }
                     self.notice_api_change(shared);
                 }
                 Some(Err(

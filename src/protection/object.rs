@@ -20,6 +20,7 @@ pub struct Object {
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     pub name: String,
+    pub generate_name: Option<String>,
     pub namespace: Option<String>,
     pub uid: String,
     #[serde(deserialize_with = "or_default")]

@@ -28,6 +28,16 @@ pub struct Protection {
     pub cascade: bool,
 }
 
+impl Protection {
+    /// The confirmations that satisfy all of `protections`. `dual` does for `single`, but neither does for an
+    /// enforced `gardener` while it is itself only on trial.
+    pub fn levels_to_confirm(protections: &[Self]) -> Vec<Level> {
+        let strictest = protections.iter().map(|it| it.level).max();
+        let enforced = protections.iter().map(|it| (it.mode, it.level)).max().map(|(_, level)| level);
+        strictest.into_iter().chain(enforced.filter(|&it| it == Level::Gardener && enforced != strictest)).collect()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {
     /// With the label's value.
@@ -136,9 +146,10 @@ impl Policy {
             && self.rules_covering(object, None).any(|rule| !rule.namespace_selector.selects_all())
     }
 
-    /// Whether `object` could stand in the way of another object's deletion.
-    pub fn may_block_cascades(&self, object: &Object) -> bool {
-        !object.is_terminating() && self.protections(object, None).iter().any(|protection| protection.cascade)
+    /// The strictest mode in which `object` could stand in the way of another object's deletion.
+    pub fn may_block_cascades(&self, object: &Object) -> Option<Mode> {
+        let cascading = self.protections(object, None).into_iter().filter(|protection| protection.cascade);
+        cascading.map(|protection| protection.mode).max().filter(|_| !object.is_terminating())
     }
 
     /// Label selectors whose union holds every protected object of `resource`. `None` selects everything.
@@ -261,6 +272,18 @@ mod tests {
         assert!(!covered(object("secrets", "shop/sh.helm.release.v1.shop.v3")));
         assert!(covered(object("pods", "shop/x").labelled("app.kubernetes.io/name", "holdfast")));
         assert!(covered(object("secrets", "holdfast/other")));
+    }
+
+    #[test]
+    fn a_stricter_rule_on_trial_does_not_hide_an_enforced_gardener_rule() {
+        let needed = |mode| {
+            let rules = format!(
+                "rules: [{{name: a, resources: [secrets], confirmation: gardener}}, {{name: b, resources: [secrets], mode: {mode}}}]"
+            );
+            Protection::levels_to_confirm(&policy(&rules).protections(&object("secrets", "a/x"), None))
+        };
+        assert_eq!(needed("warn"), [Level::Single, Level::Gardener]);
+        assert_eq!(needed("enforce"), [Level::Single]);
     }
 
     #[test]

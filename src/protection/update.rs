@@ -79,12 +79,17 @@ impl Update<'_> {
         if new.erases && !old.erases {
             return Some(Act::ChangeReclaimPolicy);
         }
-        (old.claim.is_some() && old.claim != new.claim).then_some(Act::ChangeClaim)
+        // A reference to a claim that is gone, as in a restored manifest, gets an unbound volume reclaimed.
+        let binds = self.actor.controller().is_some() || self.actor.username == "system:kube-scheduler";
+        let at_risk = old.claim.is_some() || new.erases && !binds;
+        (at_risk && old.claim != new.claim).then_some(Act::ChangeClaim)
     }
 
     /// A controller takes back what `--cascade=orphan` left, and the copied label goes quiet again.
     fn is_adoption(&self) -> bool {
+        let handmade_pod = self.old.resource.is("", "pods") && self.old.metadata.generate_name.is_none();
         self.actor.controller().is_some()
+            && !handmade_pod
             && self.old.label(LABEL).is_some_and(|value| value != "false" && self.new.label(LABEL) == Some(value))
             && !inherits_labels(self.old)
             && inherits_labels(self.new)
@@ -189,12 +194,14 @@ mod tests {
     }
 
     #[test]
-    fn only_a_controller_may_quiet_a_label_by_adoption() {
-        let pod = object("pods", "a/web-0").protected("true");
-        let adopted = pod.clone().controlled_by(&object("statefulsets.apps", "a/web"));
-        let by = |user| judge("", user, &pod, adopted.clone(), &Graph::default()).outcome();
-        assert_eq!(by("alice"), Denied);
-        assert_eq!(by("system:serviceaccount:kube-system:statefulset-controller"), Allowed);
+    fn only_a_controller_may_quiet_a_label_by_adoption_and_only_on_a_pod_that_one_made() {
+        let (set, controller) = (object("statefulsets.apps", "a/web"), "system:serviceaccount:kube-system:any");
+        let adopt = |user, pod: &Object| judge("", user, pod, pod.clone().controlled_by(&set), &Graph::default());
+        let mut pod = object("pods", "a/web-0").protected("true");
+        assert_eq!(adopt(controller, &pod).outcome(), Denied);
+        pod.metadata.generate_name = Some("web-".into());
+        assert_eq!(adopt(controller, &pod).outcome(), Allowed);
+        assert_eq!(adopt("alice", &pod).outcome(), Denied);
     }
 
     #[test]

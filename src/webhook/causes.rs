@@ -9,7 +9,7 @@ use crate::protection::{Blocker, Object, Protection, Verdict, confirmation::Prob
 pub const BLOCKER: &str = "holdfast.dev/blocker.v1";
 /// A cause whose message counts the blockers that were not sent.
 pub const OMITTED: &str = "holdfast.dev/omitted.v1";
-/// Starts the warning on an allowed dry run.
+/// The warning on an allowed dry run.
 pub const REVIEWED: &str = "Holdfast reviewed this dry run";
 
 /// Denials end up in audit logs, and controllers repeat them. Only a dry run asks for the long list.
@@ -82,10 +82,7 @@ pub fn encode(verdict: &Verdict, dry_run: bool) -> Vec<StatusCause> {
     sent.map(|message| StatusCause { reason: BLOCKER, message }).chain(omitted).collect()
 }
 
-/// The warning on an allowed dry run. For an update it adds which confirmation the object needs.
-pub fn reviewed(level: Option<Level>) -> String {
-    match level {
-        Some(level) => format!("{REVIEWED}; confirmation: {level}"),
-        None => REVIEWED.to_owned(),
-    }
+/// The warning on an allowed dry-run update, for each confirmation that the object needs.
+pub fn needs(level: Level) -> String {
+    format!("Holdfast needs this confirmation: {level}")
 }

@@ -13,7 +13,7 @@ use crate::inventory::Lookup;
 use crate::protection::confirmation::Problem;
 use crate::protection::deletion::{self, Deletion};
 use crate::protection::update::Update;
-use crate::protection::{self, Object, Outcome, Role, Verdict};
+use crate::protection::{self, Object, Outcome, Protection, Role, Verdict};
 
 pub async fn review(webhook: &Webhook, request: &Request<'_>, deadline: Deadline<'_>) -> Answer {
     // The slow paths are boxed, so that the usual review does not carry their state around.
@@ -122,9 +122,9 @@ async fn review_update(webhook: &Webhook, request: &Request<'_>, deadline: Deadl
     };
     let complete = before(deadline, lookups).await;
 
-    let level = policy.protections(new, lookup.graph.namespace_labels(new)).iter().map(|it| it.level).max();
+    let levels = Protection::levels_to_confirm(&policy.protections(new, lookup.graph.namespace_labels(new)));
     let verdict = conclude(update.judge(policy, &lookup.graph, Timestamp::now()), lookup, complete)?;
-    Ok(Answer::Judged(Box::new(Judged { subject: Arc::clone(old), verdict, level, echo: false })))
+    Ok(Answer::Judged(Box::new(Judged { subject: Arc::clone(old), verdict, levels, echo: false })))
 }
 
 /// An incomplete read can deny, but it cannot allow.
@@ -135,7 +135,7 @@ fn conclude(mut verdict: Verdict, mut lookup: Lookup, complete: anyhow::Result<(
     }
     match complete {
         Ok(()) => {}
-        Err(error) if verdict.outcome() == Outcome::Denied => {
+        Err(error) if verdict.outcome() == Outcome::Denied || lookup.only_warns => {
             verdict.warnings.push(format!("more may be at stake: {error}"))
         }
         Err(error) => return Err(format!("Holdfast cannot tell what this would destroy: {error}")),

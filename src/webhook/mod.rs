@@ -59,15 +59,15 @@ struct Judged {
     /// The request's own object.
     subject: Arc<Object>,
     verdict: Verdict,
-    /// For an update: the confirmation that the object needs.
-    level: Option<Level>,
+    /// For an update: the confirmations that the object needs.
+    levels: Vec<Level>,
     /// The same request gets the same verdict on Gardener's route, which reports it.
     echo: bool,
 }
 
 impl Answer {
     fn judged(subject: Arc<Object>, verdict: Verdict) -> Self {
-        Self::Judged(Box::new(Judged { subject, verdict, level: None, echo: false }))
+        Self::Judged(Box::new(Judged { subject, verdict, levels: Vec::new(), echo: false }))
     }
 }
 
@@ -119,8 +119,10 @@ impl Webhook {
         self.reporter.report(request, &answer);
         let mut response = Response::to(request, &answer, &self.policy, Timestamp::now);
         if matches!(route, Route::General) && request.dry_run && response.allowed {
-            let level = if let Answer::Judged(judged) = &answer { judged.level } else { None };
-            response.warnings.insert(0, causes::reviewed(level));
+            response.warnings.insert(0, causes::REVIEWED.to_owned());
+            if let Answer::Judged(judged) = &answer {
+                response.warnings.splice(1..1, judged.levels.iter().copied().map(causes::needs));
+            }
         }
         response
     }

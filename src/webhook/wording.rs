@@ -143,6 +143,10 @@ fn annotate_command(blocker: &Blocker, now: Timestamp) -> String {
         || quote(&format!("{}={}", Annotations::CONFIRMATION, confirmation::value(blocker.object.uid(), now)));
     let annotations = match blocker.protection.level {
         Level::Gardener => format!("{}=true", Annotations::GARDENER_CONFIRMATION),
+        // Left in place, another's signature would make this a forgery under any dual rule for the resource.
+        Level::Single if blocker.object.metadata.annotations.confirmed_by.is_some() => {
+            format!("{} {}-", confirmation(), Annotations::CONFIRMED_BY)
+        }
         Level::Single => confirmation(),
         Level::Dual => format!(r#"{} "{}={SIGNATURE}""#, confirmation(), Annotations::CONFIRMED_BY),
     };

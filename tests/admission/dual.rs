@@ -19,6 +19,15 @@ fn the_printed_command_signs_for_whoever_runs_it() {
 }
 
 #[test]
+fn the_printed_command_clears_a_signature_that_is_no_longer_needed() {
+    let sandbox = cluster();
+    let limits = object("v1", "LimitRange", &sandbox.namespace("lowered"), "limits");
+    let limits = limits.protected().with(annotation(CONFIRMED_BY, "bob")).create(&sandbox);
+    paste(&sandbox.alice(), &refused(sandbox.alice().delete(&limits), &[]));
+    sandbox.alice().delete(&limits).ok();
+}
+
+#[test]
 fn nobody_signs_for_another() {
     let sandbox = cluster();
     let (alice, ns) = (sandbox.alice(), sandbox.namespace("forge"));
@@ -34,6 +43,13 @@ fn nobody_signs_for_another() {
     let label_last = config_map(&ns, "label-last").create(&sandbox);
     alice.patch(&label_last, signed_confirmation(&label_last, "bob")).ok();
     refused(alice.patch(&label_last, label(LABEL, Some("dual"))), &forged);
+
+    let mut controlled = owned_by(&[&at_once]);
+    controlled["metadata"]["ownerReferences"][0]["controller"] = true.into();
+    let pod = object("v1", "Pod", &ns, "owner-last").labelled(LABEL, "dual").with(json!({"spec": pod_spec()}));
+    let owner_last = pod.with(controlled).create(&sandbox);
+    alice.patch(&owner_last, signed_confirmation(&owner_last, "bob")).ok();
+    refused(alice.patch(&owner_last, json!({"metadata": {"ownerReferences": null}})), &forged);
 
     let rule_last = object("v1", "LimitRange", &ns, "rule-last").create(&sandbox);
     refused(alice.patch(&rule_last, signed_confirmation(&rule_last, "bob")), &forged);

@@ -95,6 +95,18 @@ fn a_protected_volume_keeps_its_reclaim_policy_and_its_claim() {
 }
 
 #[test]
+fn an_unbound_volume_is_bound_by_kubernetes_but_not_to_a_claim_that_is_gone() {
+    let sandbox = cluster();
+    let ns = sandbox.namespace("unbound");
+    let volume = reserved_volume(&ns, "Delete").protected().create(&sandbox);
+    let restored = json!({"spec": {"claimRef": {"uid": "of-a-claim-in-a-backup"}}});
+    refused(sandbox.alice().patch(&volume, restored), &["changing the claim"]);
+
+    claim(&ns, "data").create(&sandbox);
+    eventually("the volume is bound", || sandbox.admin().get(&volume).ok()["status"]["phase"] == "Bound");
+}
+
+#[test]
 fn a_released_volume_may_be_offered_again() {
     let sandbox = cluster();
     let (volume, claim) = bound_volume(&sandbox, &sandbox.namespace("released"), "Retain");
@@ -111,5 +123,8 @@ fn giving_a_protected_pod_a_controller_is_weakening() {
     let pod = object("v1", "Pod", &ns, "pet").protected().with(json!({"spec": pod_spec()})).create(&sandbox);
     let mut controlled = owned_by(&[&nobody()]);
     controlled["metadata"]["ownerReferences"][0]["controller"] = true.into();
-    refused(sandbox.alice().patch(&pod, controlled), &["weakening the protection"]);
+    let controller = sandbox.admin().impersonate("system:serviceaccount:kube-system:replicaset-controller", &[]);
+    for writer in [sandbox.alice(), controller] {
+        refused(writer.patch(&pod, controlled.clone()), &["weakening the protection"]);
+    }
 }

@@ -82,8 +82,8 @@ pub fn claim_spec() -> Value {
     json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "", "resources": {"requests": {"storage": "1Gi"}}})
 }
 
-/// A volume with this reclaim policy, and a claim that the volume controller has bound to it.
-pub fn bound_volume(sandbox: &Sandbox, namespace: &str, policy: &str) -> (Value, Value) {
+/// A volume with this reclaim policy, kept for the claim `data`.
+pub fn reserved_volume(namespace: &str, policy: &str) -> Value {
     let spec = json!({
         "accessModes": ["ReadWriteOnce"],
         "capacity": {"storage": "1Gi"},
@@ -91,7 +91,12 @@ pub fn bound_volume(sandbox: &Sandbox, namespace: &str, policy: &str) -> (Value,
         "claimRef": {"namespace": namespace, "name": "data"},
         "persistentVolumeReclaimPolicy": policy,
     });
-    let volume = object("v1", "PersistentVolume", "", namespace).with(json!({"spec": spec})).create(sandbox);
+    object("v1", "PersistentVolume", "", namespace).with(json!({"spec": spec}))
+}
+
+/// Such a volume, and the claim that the volume controller has bound to it.
+pub fn bound_volume(sandbox: &Sandbox, namespace: &str, policy: &str) -> (Value, Value) {
+    let volume = reserved_volume(namespace, policy).create(sandbox);
     let claim = claim(namespace, "data").create(sandbox);
     eventually("the claim is bound", || sandbox.admin().get(&claim).ok()["status"]["phase"] == "Bound");
     (volume, claim)

@@ -82,6 +82,8 @@ fn each_mistake_gets_one_clear_line() {
     let sandbox = cluster();
     let (alice, ns) = (sandbox.alice(), sandbox.namespace("mistakes"));
     config_map(&ns, "data").create(&sandbox);
+    let broken = sandbox.dir().join("broken.kubeconfig");
+    std::fs::write(&broken, "clusters: 7\nusers: [{name: a, user: {token: hunter2}}]\n").unwrap();
     for command in ["check", "confirm"] {
         let run = |words: &[&str]| alice.holdfast(&[&[command, "-n", &ns], words].concat());
         fails_in_one_line(run(&["confgmap/data"]), "no resource type \"confgmap\"");
@@ -91,6 +93,7 @@ fn each_mistake_gets_one_clear_line() {
         fails_in_one_line(run(&["cm/data", "--context", "guest"]), "User \"guest\" cannot");
         fails_in_one_line(run(&["cm/data", "--context", "absent"]), "absent");
         fails_in_one_line(run(&["cm/data", "--kubeconfig", "absent.yaml"]), "absent.yaml");
+        fails_in_one_line(run(&["cm/data", "--kubeconfig", broken.to_str().unwrap()]), "line 1");
         fails_in_one_line(run(&["-f", "absent.yaml"]), "absent.yaml: No such file");
         fails_in_one_line(run(&["-f", "-"]), "names no objects");
     }

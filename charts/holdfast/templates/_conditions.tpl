@@ -32,6 +32,10 @@ in src/protection, and the admission tests hold the two together.
 object.metadata.?annotations[?'holdfast.dev/confirm-deletion'].orValue('').startsWith(object.metadata.?uid.orValue('') + '@')
 {{- end }}
 
+{{- define "holdfast.cel.byController" -}}
+(request.userInfo.username.startsWith('system:serviceaccount:kube-system:') || request.userInfo.username == 'system:kube-controller-manager')
+{{- end }}
+
 {{/* The optional field at a path differs between the two objects. */}}
 {{- define "holdfast.cel.changed" -}}
 object.{{ . }} != oldObject.{{ . }}
@@ -86,17 +90,22 @@ around it. Takes "root", "rule" and "object".
     {{ include "holdfast.cel.changed" "metadata.?annotations[?'holdfast.dev/confirm-deletion']" }}
     || {{ include "holdfast.cel.changed" "metadata.?annotations[?'holdfast.dev/confirmed-by']" }}
     || {{ include "holdfast.cel.changed" "metadata.?labels[?'holdfast.dev/protected']" }}
-    || {{ include "holdfast.cel.changed" "metadata.?ownerReferences" }}
-      && object.metadata.?annotations[?'holdfast.dev/confirmed-by'].orValue('') == request.userInfo.username)
+    || {{ include "holdfast.cel.changed" "metadata.?ownerReferences" }} && (
+      object.metadata.?annotations[?'holdfast.dev/confirmed-by'].orValue('') == request.userInfo.username
+      || !{{ include "holdfast.cel.labelled" "oldObject" }}))
   || {{ include "holdfast.cel.labelled" "oldObject" }} && (
     {{ include "holdfast.cel.label" "object" }} == 'false'
     || {{ include "holdfast.cel.label" "oldObject" }} == 'dual' && {{ include "holdfast.cel.label" "object" }} != 'dual'
     || !{{ include "holdfast.cel.labelled" "object" }}
-      && !request.userInfo.username.startsWith('system:serviceaccount:kube-system:')
-      && request.userInfo.username != 'system:kube-controller-manager')
+      && (!{{ include "holdfast.cel.byController" . }}
+        || {{ include "holdfast.cel.resourceIn" (list "pods") }} && !has(oldObject.metadata.generateName)))
   || {{ include "holdfast.cel.resourceIn" (list "persistentvolumes") }} && (
     oldObject.spec.persistentVolumeReclaimPolicy == 'Retain' && object.spec.persistentVolumeReclaimPolicy != 'Retain'
-    || oldObject.spec.?claimRef.?uid.hasValue() && !(oldObject.?status.?phase.orValue('') in ['Released', 'Failed']) && (
+    || !(oldObject.?status.?phase.orValue('') in ['Released', 'Failed']) && (
+      oldObject.spec.?claimRef.?uid.hasValue()
+      || object.spec.?claimRef.?uid.hasValue() && object.spec.persistentVolumeReclaimPolicy != 'Retain'
+        && !{{ include "holdfast.cel.byController" . }} && request.userInfo.username != 'system:kube-scheduler'
+    ) && (
       {{ include "holdfast.cel.changed" "spec.?claimRef.?uid" }}
       || {{ include "holdfast.cel.changed" "spec.?claimRef.?namespace" }}
       || {{ include "holdfast.cel.changed" "spec.?claimRef.?name" }}))
