@@ -83,6 +83,18 @@ fn an_export_that_is_missing_or_no_mapping_fails_the_job_without_being_quoted() 
 }
 
 #[test]
+fn exports_that_together_hold_too_many_objects_fail_the_job() {
+    let sandbox = shared();
+    let installation = Installation::started(&sandbox, &templates("a b"));
+    installation.write_secret("export", "config", &json!({"list": vec![json!({}); 25_000]}).to_string());
+    let deployer = Deployer(&installation);
+    for item in deployer.expect("a b") {
+        deployer.finish(&item, "Succeeded", json!({"exportRef": {"name": "export", "namespace": ""}}));
+    }
+    installation.fails("UnusableExport", r#"with item "b" the exports exceed"#);
+}
+
+#[test]
 fn a_secret_in_another_namespace_is_never_read() {
     let sandbox = shared();
     let (installation, neighbour) =

@@ -92,7 +92,7 @@ pub struct Status {
     pub last_errors: Vec<RecordedError>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct JobIds {
     #[serde(rename = "jobID")]

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::api::{self, DeployItem, Execution, ItemSpec, Items};
+use super::api::{self, Execution, ItemSpec, Items};
 use super::job_error::JobError;
 use super::template::Template;
 use super::timeout::Timeout;
@@ -23,11 +23,12 @@ const TEMPLATE_LABELS: &str = "holdfast.dev/template-labels";
 /// The Shoot behind each Target that has one, by the Target's name.
 pub type Shoots = HashMap<String, String>;
 
+/// Existing items go by their object names.
 #[derive(Default)]
-pub struct Changes<'a> {
-    pub delete: Vec<&'a DeployItem>,
+pub struct Changes {
+    pub delete: Vec<String>,
     pub create: Vec<Revision>,
-    pub update: Vec<(&'a DeployItem, Revision)>,
+    pub update: Vec<(String, Revision)>,
     /// `status.deployItemCache` afterwards.
     pub cache: Value,
 }
@@ -57,13 +58,13 @@ impl Revision {
 }
 
 /// Applying the changes and planning again in the same job gives none, so a retry repeats no write.
-pub fn plan<'a>(
+pub fn plan(
     execution: &Execution,
     templates: &[Template],
-    items: &'a Items,
+    items: &Items,
     shoots: &Shoots,
     now: Timestamp,
-) -> Result<Changes<'a>, JobError> {
+) -> Result<Changes, JobError> {
     let order::Assignment { active, mut orphans } = order::assign(templates, items);
     let mut taken: HashSet<_> = items.keys().cloned().collect();
     let (mut changes, mut cached) = (Changes::default(), Vec::new());
@@ -81,12 +82,12 @@ pub fn plan<'a>(
         match item {
             None => changes.create.push(Revision { metadata, spec, changed }),
             Some(item) if item.metadata == metadata && changed.is_empty() => {}
-            Some(item) => changes.update.push((item, Revision { metadata, spec, changed })),
+            Some(item) => changes.update.push((item.name().to_owned(), Revision { metadata, spec, changed })),
         }
     }
     let orphaned: Vec<_> = orphans.iter().map(|item| item.name()).collect();
     changes.cache = json!({"activeDIs": cached, "orphanedDIs": (!orphaned.is_empty()).then_some(orphaned)});
-    changes.delete = orphans.into_iter().filter(|item| !item.is_terminating()).collect();
+    changes.delete = orphans.iter().filter(|item| !item.is_terminating()).map(|item| item.name().to_owned()).collect();
     Ok(changes)
 }
 
@@ -165,6 +166,7 @@ fn differences(a: &ItemSpec, b: &ItemSpec) -> Vec<&'static str> {
 
 #[cfg(test)]
 mod tests {
+    use super::super::api::DeployItem;
     use super::super::fixtures::{NOW, execution, items, stored, template_json, terminating};
     use super::super::template;
     use super::*;
@@ -175,7 +177,7 @@ mod tests {
         execution(json!({"deployItems": [template]}))
     }
 
-    fn changes<'a>(execution: &Execution, items: &'a Items) -> Changes<'a> {
+    fn changes(execution: &Execution, items: &Items) -> Changes {
         let shoots = Shoots::from([("synced".to_owned(), "foo".to_owned())]);
         plan(execution, &template::read(execution).unwrap(), items, &shoots, NOW).unwrap()
     }
@@ -278,6 +280,6 @@ mod tests {
         let (first, mut second) = (created(&execution), created(&execution));
         second.metadata.name = Some("zz".to_owned());
         let items = items([first, second]);
-        assert_eq!(changes(&execution, &items).delete.iter().map(|item| item.name()).collect::<Vec<_>>(), ["zz"]);
+        assert_eq!(changes(&execution, &items).delete, ["zz"]);
     }
 }

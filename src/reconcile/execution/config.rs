@@ -7,7 +7,9 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::api::OBJECT_LIMIT;
 
 /// Objects and arrays are what costs memory.
-const CONTAINER_LIMIT: usize = 50_000;
+pub const CONTAINER_LIMIT: usize = 50_000;
+/// An update reads the config inside its DeployItem, and serde_json reads 127 levels in all.
+const DEPTH_LIMIT: usize = 100;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(transparent)]
@@ -33,7 +35,11 @@ impl Config {
         if self.size() > OBJECT_LIMIT {
             return Err(format!("the config is larger than {OBJECT_LIMIT} bytes"));
         }
-        if containers(self.0.get()) > CONTAINER_LIMIT {
+        let Containers { count, depth } = containers(self.0.get());
+        if depth > DEPTH_LIMIT {
+            return Err(format!("the config is nested deeper than {DEPTH_LIMIT} levels"));
+        }
+        if count > CONTAINER_LIMIT {
             return Err(format!("the config has more than {CONTAINER_LIMIT} objects and arrays"));
         }
         serde_json::from_str(self.0.get()).map_err(|error| format!("the config is unreadable: {error}"))
@@ -47,17 +53,28 @@ impl PartialEq for Config {
     }
 }
 
-fn containers(json: &str) -> usize {
-    let (mut count, mut quoted, mut bytes) = (0, false, json.bytes());
+/// How many objects and arrays there are, and how deep they nest.
+#[derive(Default)]
+pub struct Containers {
+    pub count: usize,
+    depth: usize,
+}
+
+pub fn containers(json: &str) -> Containers {
+    let (mut found, mut open, mut quoted, mut bytes) = (Containers::default(), 0_usize, false, json.bytes());
     while let Some(byte) = bytes.next() {
         match byte {
             b'\\' => _ = bytes.next(),
             b'"' => quoted = !quoted,
-            b'{' | b'[' if !quoted => count += 1,
+            b'{' | b'[' if !quoted => {
+                open += 1;
+                found = Containers { count: found.count + 1, depth: found.depth.max(open) };
+            }
+            b'}' | b']' if !quoted => open = open.saturating_sub(1),
             _ => {}
         }
     }
-    count
+    found
 }
 
 /// The API server stores 1.0 as 1, and then counts the next 1.0 as a change.
@@ -93,7 +110,10 @@ mod tests {
         let problem = |value: String| config(&value).checked().unwrap_err();
         assert!(problem(format!("{:?}", "x".repeat(OBJECT_LIMIT))).contains("is larger than"));
         assert!(problem(format!("[{}0]", "{},".repeat(CONTAINER_LIMIT))).contains("objects and arrays"));
-        assert!(problem(format!("{}{}", "[".repeat(200), "]".repeat(200))).contains("recursion limit"));
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        assert!(problem(nested(DEPTH_LIMIT)).contains("nested deeper"));
+        let item = format!(r#"{{"spec":{{"config":{}}}}}"#, config(&nested(DEPTH_LIMIT - 1)).checked().unwrap().0);
+        assert!(serde_json::from_str::<Value>(&item).is_ok());
         assert!(config(&format!("{:?}", "\"{{[\\".repeat(CONTAINER_LIMIT))).checked().is_ok());
     }
 }

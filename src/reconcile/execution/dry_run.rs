@@ -1,11 +1,9 @@
 //! What a job would do, as an Event.
 
-use jiff::Timestamp;
-
 use super::api::{self, Execution};
 use super::job_error::Setback;
 use super::landscaper::Landscaper;
-use super::{changes, shoots, template};
+use super::survey::survey;
 use crate::reconcile::Pass;
 
 pub async fn report(landscaper: &Landscaper, execution: &Execution, pass: &Pass) -> anyhow::Result<()> {
@@ -25,13 +23,10 @@ async fn foresee(landscaper: &Landscaper, execution: &Execution) -> Result<Strin
     if api::wants_interrupt(execution) {
         return Ok("be interrupted".to_owned());
     }
-    let items = landscaper.items_of(execution).await?;
     if execution.is_terminating() {
-        return Ok(format!("delete {} DeployItems", items.len()));
+        return Ok(format!("delete {} DeployItems", landscaper.items_of(execution).await?.len()));
     }
-    let templates = template::read(execution)?;
-    let shoots = shoots::resolve(landscaper, execution.namespace(), &templates).await?;
-    let changes = changes::plan(execution, &templates, &items, &shoots, Timestamp::now())?;
+    let (_, changes) = survey(landscaper, execution).await?;
     let changed = changes.update.iter().filter(|(_, revision)| !revision.changed.is_empty()).count();
     Ok(format!("create {}, change {changed} and delete {} DeployItems", changes.create.len(), changes.delete.len()))
 }

@@ -19,8 +19,8 @@ pub fn parse(content: &[u8]) -> Result<Value, String> {
     }
 }
 
-/// The metadata of the DataObject that holds `data`. What others added to the `existing` one stays.
-pub fn metadata(execution: &Execution, existing: Option<&ObjectMeta>, data: &Value) -> ObjectMeta {
+/// The metadata of the DataObject whose data has this `hash`. What others added to the `existing` one stays.
+pub fn metadata(execution: &Execution, existing: Option<&ObjectMeta>, hash: String) -> ObjectMeta {
     let mut metadata = existing.cloned().unwrap_or_default();
     metadata.name = Some(names::data_object(execution.name()));
     let labels = metadata.labels.get_or_insert_default();
@@ -30,12 +30,12 @@ pub fn metadata(execution: &Execution, existing: Option<&ObjectMeta>, data: &Val
     for key in ["key", "sourceType", "index", "targetmapkey", "jobid"] {
         labels.remove(&format!("{PREFIX}/{key}"));
     }
-    metadata.annotations.get_or_insert_default().insert(format!("{PREFIX}/hash"), hash(data));
+    metadata.annotations.get_or_insert_default().insert(format!("{PREFIX}/hash"), hash);
     adopt(&mut metadata, owner_reference(execution), execution.namespace());
     metadata
 }
 
-fn hash(data: &Value) -> String {
+pub fn hash(data: &Value) -> String {
     data_encoding::HEXLOWER.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, go_json(data, "\n").as_bytes()).as_ref())
 }
 
@@ -122,7 +122,7 @@ mod tests {
     fn an_existing_data_object_loses_only_landscapers_stale_labels() {
         let labels = json!({"data.landscaper.gardener.cloud/jobid": "old", "team": "a"});
         let existing = serde_json::from_value(json!({"labels": labels})).unwrap();
-        let metadata = metadata(&execution(json!({})), Some(&existing), &json!({}));
+        let metadata = metadata(&execution(json!({})), Some(&existing), String::new());
         let labels = json!({
             "data.landscaper.gardener.cloud/context": "Exec.test",
             "data.landscaper.gardener.cloud/source": "Exec.test",

@@ -18,7 +18,8 @@ use super::landscaper::{Landscaper, together};
 use super::order::{self, Step};
 use super::progress::{Progress, Watched};
 use super::publish::publish;
-use super::{changes, shoots, status, template};
+use super::survey::survey;
+use super::{shoots, status, template};
 use crate::reconcile::{ApiError, Cache, Pass};
 
 /// What is kept of an Execution between passes. All of it was read live.
@@ -90,14 +91,11 @@ impl Job<'_> {
 
     /// Creates, updates and deletes items, once nothing that can be checked stands against it. Returns the cache.
     async fn prepare(&self) -> Result<Value, Setback> {
-        let (landscaper, execution) = (self.landscaper, self.execution());
-        let templates = template::read(execution)?;
-        let shoots = shoots::resolve(landscaper, execution.namespace(), &templates).await?;
-        let items = landscaper.items_of(execution).await?;
-        let changes = changes::plan(execution, &templates, &items, &shoots, Timestamp::now())?;
-
-        landscaper.delete(&changes.delete).await?;
-        together(changes.update.iter().map(|(item, revision)| landscaper.update(item, revision)).collect()).await?;
+        let landscaper = self.landscaper;
+        let (items, changes) = survey(landscaper, self.execution()).await?;
+        landscaper.delete(&changes.delete.iter().map(|name| &items[name]).collect::<Vec<_>>()).await?;
+        together(changes.update.iter().map(|(name, revision)| landscaper.update(&items[name], revision)).collect())
+            .await?;
         together(changes.create.iter().map(|revision| landscaper.create(revision)).collect()).await?;
         Ok(changes.cache)
     }
@@ -145,7 +143,7 @@ impl Job<'_> {
 
     async fn list(&self, deleting: bool) -> Result<Progress, Setback> {
         let execution = self.execution();
-        let templates = match template::read(execution) {
+        let templates = match template::load(execution).await {
             // A spec that no job could apply must not make the Execution undeletable.
             // Each item records what it last depended on.
             Err(_) if deleting => Vec::new(),

@@ -6,6 +6,7 @@
 //! [`template`], [`changes`], [`order`], [`status`] and [`export`] decide. [`job`] carries their decisions out.
 
 mod api;
+mod blocking;
 mod changes;
 mod config;
 mod dry_run;
@@ -25,6 +26,7 @@ mod shoots;
 #[cfg(test)]
 mod simulation;
 mod status;
+mod survey;
 mod template;
 mod timeout;
 mod yaml;
@@ -32,6 +34,7 @@ mod yaml;
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
+use kube::api::ObjectMeta;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
@@ -66,7 +69,7 @@ pub async fn run(task: Task, settings: DeployItems) -> anyhow::Result<()> {
 /// An empty `namespace` means all of them.
 async fn control(task: &Task, landscaper: &Landscaper, namespace: &str) -> anyhow::Result<()> {
     let executions = task.objects::<Outline>(landscaper.executions.resource.clone()).watching(namespace, "");
-    let mut controller = Controller::new(task, &executions).limits(CONCURRENT_PASSES, PASS_DEADLINE);
+    let mut controller = Controller::filtered(task, &executions, needs_pass).limits(CONCURRENT_PASSES, PASS_DEADLINE);
     let items = task.objects::<Watched>(landscaper.items.resource.clone()).watching(namespace, MANAGED_BY);
     let dry_run = task.dry_run;
     let watched = controller.watch(&items, move |item| {
@@ -79,6 +82,12 @@ async fn control(task: &Task, landscaper: &Landscaper, namespace: &str) -> anyho
             |outline, pass| async move { executions.reconcile(&outline, &pass).await.map(|()| Action::await_change()) },
         )
         .await
+}
+
+/// Showing an error must not bring a pass: one that is worded anew each time would be retried without a pause.
+fn needs_pass(before: &View<Outline>, after: &View<Outline>) -> bool {
+    let unversioned = |outline: &View<Outline>| ObjectMeta { resource_version: None, ..outline.metadata.clone() };
+    before.status != after.status || unversioned(before) != unversioned(after)
 }
 
 struct Executions<'a> {
@@ -122,5 +131,26 @@ impl Executions<'_> {
             let unchanged = kept.filter(|kept| is_at(kept, &execution.metadata.resource_version));
             unchanged.unwrap_or(Known { execution, progress: None })
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_job_or_new_metadata_brings_a_pass_and_a_shown_error_does_not() {
+        let outline = |metadata: Value, status: Value| {
+            serde_json::from_value(json!({"metadata": metadata, "status": status})).unwrap()
+        };
+        let before = outline(json!({"resourceVersion": "1"}), json!({"jobID": "J"}));
+        let shown = json!({"jobID": "J", "lastError": {"message": "read tcp 10.0.0.1:40001: connection reset"}});
+        assert!(!needs_pass(&before, &outline(json!({"resourceVersion": "2"}), shown)));
+        assert!(needs_pass(&before, &outline(json!({}), json!({"jobID": "K"}))));
+        for metadata in [json!({"generation": 2}), json!({"annotations": {api::OPERATION: "interrupt"}})] {
+            assert!(needs_pass(&before, &outline(metadata, json!({"jobID": "J"}))));
+        }
     }
 }

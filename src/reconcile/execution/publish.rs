@@ -3,16 +3,18 @@
 use serde_json::{Map, Value, json};
 
 use super::api::{DeployItem, Execution, OBJECT_LIMIT};
+use super::config::{CONTAINER_LIMIT, containers};
 use super::job_error::{JobError, Setback};
 use super::landscaper::Landscaper;
-use super::{export, names, order, template};
+use super::{blocking, export, names, order, template};
 
 /// Returns the DataObject's name. It is written even without exports, since the Installation expects it.
 pub async fn publish(landscaper: &Landscaper, execution: &Execution) -> Result<String, Setback> {
     let data = gather(landscaper, execution).await?;
     let name = names::data_object(execution.name());
     let existing = landscaper.data_objects.get(execution.namespace(), &name).await?;
-    let metadata = export::metadata(execution, existing.as_ref().map(|object| &object.metadata), &data);
+    let (hash, data) = blocking::run(move || (export::hash(&data), data)).await;
+    let metadata = export::metadata(execution, existing.as_ref().map(|object| &object.metadata), hash);
     match existing {
         None => drop(landscaper.data_objects.create(json!({"metadata": metadata, "data": data})).await?),
         Some(existing) if existing.metadata == metadata && existing.data == data => {}
@@ -27,15 +29,17 @@ pub async fn publish(landscaper: &Landscaper, execution: &Execution) -> Result<S
 
 /// One Secret at a time, so that exports past the limit are refused before they fill the memory.
 async fn gather(landscaper: &Landscaper, execution: &Execution) -> Result<Value, Setback> {
-    let templates = template::read(execution)?;
+    let templates = template::load(execution).await?;
     let items = landscaper.items_of(execution).await?;
-    let (mut exports, mut size) = (Map::new(), 0);
+    let (mut exports, mut size, mut count) = (Map::new(), 0, 0);
     for (template, item) in templates.iter().zip(order::assign(&templates, &items).active) {
         let item = item.ok_or_else(|| JobError::new("DeployItemsFailed", order::vanished(template)))?;
         let export = read(landscaper, &template.name, item).await?;
-        size += export.to_string().len();
-        if size > OBJECT_LIMIT {
-            let message = format!("with item {:?} the exports exceed {OBJECT_LIMIT} bytes", template.name);
+        let text = export.to_string();
+        (size, count) = (size + text.len(), count + containers(&text).count);
+        if size > OBJECT_LIMIT || count > CONTAINER_LIMIT {
+            let limits = format!("{OBJECT_LIMIT} bytes or {CONTAINER_LIMIT} objects and arrays");
+            let message = format!("with item {:?} the exports exceed {limits}", template.name);
             return Err(JobError::new("UnusableExport", message).into());
         }
         exports.insert(template.name.clone(), export);
@@ -53,7 +57,7 @@ async fn read(landscaper: &Landscaper, template: &str, item: &DeployItem) -> Res
         return Err(unusable("it is outside the Execution's namespace").into());
     }
     let secret = landscaper.secret(item.namespace(), &reference.name).await?;
-    let secret = secret.ok_or_else(|| unusable("it does not exist"))?;
-    let content = secret.data.get(export::SECRET_KEY).map_or(&[][..], |content| &content.0);
-    Ok(export::parse(content).map_err(|problem| unusable(&problem))?)
+    let mut secret = secret.ok_or_else(|| unusable("it does not exist"))?;
+    let content = secret.body.data.remove(export::SECRET_KEY).unwrap_or_default();
+    Ok(blocking::run(move || export::parse(&content.0)).await.map_err(|problem| unusable(&problem))?)
 }

@@ -14,8 +14,8 @@ use super::changes::Shoots;
 use super::job_error::{JobError, Setback};
 use super::kubeconfig::{Kubeconfig, target_content};
 use super::landscaper::Landscaper;
-use super::names;
 use super::template::Template;
+use super::{blocking, names};
 use crate::cluster::client::{describe, within};
 use crate::reconcile::ApiError;
 
@@ -93,10 +93,12 @@ async fn kubeconfig(
     access: &Access,
 ) -> Result<Result<Kubeconfig, String>, ApiError> {
     let Some(SecretRef { name, key }) = &access.spec.secret_ref else {
-        return Ok(Kubeconfig::of_target(&access.spec.config));
+        let config = access.spec.config.clone();
+        return Ok(blocking::run(move || Kubeconfig::of_target(&config)).await);
     };
     let secret = landscaper.secret(namespace, name).await?.ok_or_else(|| format!("its Secret {name:?} does not exist"));
-    Ok(secret.and_then(|secret| Kubeconfig::of_target(&target_content(&secret.data, key)?)))
+    let key = key.clone();
+    Ok(blocking::run(move || Kubeconfig::of_target(&target_content(&secret?.data, &key)?)).await)
 }
 
 struct Garden {

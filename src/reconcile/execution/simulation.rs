@@ -40,13 +40,12 @@ impl World {
     fn prepare(&mut self) {
         let mut execution = execution(json!({}));
         execution.body.status.jobs.current = self.job.clone();
-        let before = self.items.clone();
-        let changes = changes::plan(&execution, &self.templates, &before, &Shoots::new(), NOW).unwrap();
-        for item in changes.delete {
-            self.item(item.name()).metadata.deletion_timestamp = Some(Time(NOW));
+        let changes = changes::plan(&execution, &self.templates, &self.items, &Shoots::new(), NOW).unwrap();
+        for name in changes.delete {
+            self.item(&name).metadata.deletion_timestamp = Some(Time(NOW));
         }
-        for (item, revision) in changes.update {
-            self.item(item.name()).metadata = revision.metadata;
+        for (name, revision) in changes.update {
+            self.item(&name).metadata = revision.metadata;
         }
         self.items.extend(items(changes.create.into_iter().map(stored)));
         let again = changes::plan(&execution, &self.templates, &self.items, &Shoots::new(), NOW).unwrap();

@@ -5,17 +5,20 @@ use std::io::Read;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 
 use super::api::{Execution, ExecutionSpec, OnDelete, Reference, null_as_default};
 use super::config::Config;
 use super::job_error::JobError;
 use super::timeout::Timeout;
-use super::{graph, names};
+use super::{blocking, graph, names};
 
 const DECOMPRESSED_LIMIT: usize = 16 << 20;
 const TEMPLATE_LIMIT: usize = 5000;
 /// `dependsOn` becomes an annotation, and an object has 256 KiB for all of those.
 const DEPENDS_ON_LIMIT: usize = 200 << 10;
+/// For the labels and dependencies of all templates. Parsed, short strings take over ten times their text.
+const STRINGS_LIMIT: usize = 2 << 20;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -70,6 +73,22 @@ impl Template {
     }
 }
 
+/// Those parts of a template that are parsed into many strings, still as text.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Strings<'a> {
+    #[serde(borrow)]
+    labels: Option<&'a RawValue>,
+    #[serde(borrow)]
+    depends_on: Option<&'a RawValue>,
+}
+
+/// [`read`], on a thread that may block.
+pub async fn load(execution: &Execution) -> Result<Vec<Template>, JobError> {
+    let execution = execution.clone();
+    blocking::run(move || read(&execution)).await
+}
+
 /// The Execution's templates: uniquely named, free of cycles, and each fit to become a DeployItem.
 pub fn read(execution: &Execution) -> Result<Vec<Template>, JobError> {
     let templates = decode(&execution.spec).map_err(|problem| JobError::new("UnreadableDeployItems", problem))?;
@@ -108,6 +127,11 @@ fn parse(json: &[u8]) -> Result<Vec<Template>, String> {
     let count = serde_json::from_slice::<Vec<IgnoredAny>>(json).map_err(malformed)?.len();
     if count > TEMPLATE_LIMIT {
         return Err(format!("has {count} items; the limit is {TEMPLATE_LIMIT}"));
+    }
+    let strings: Vec<Strings> = serde_json::from_slice(json).map_err(malformed)?;
+    let size: usize = strings.iter().flat_map(|t| [t.labels, t.depends_on]).flatten().map(|raw| raw.get().len()).sum();
+    if size > STRINGS_LIMIT {
+        return Err(format!("has more than {} MiB of labels and dependsOn", STRINGS_LIMIT >> 20));
     }
     serde_json::from_slice(json).map_err(malformed)
 }
@@ -211,6 +235,14 @@ mod tests {
         rejects(compressed(&vec![b' '; DECOMPRESSED_LIMIT + 1]), "UnreadableDeployItems", "more than 16 MiB");
         let many = format!("[{}{{}}]", "{},".repeat(TEMPLATE_LIMIT));
         rejects(compressed(many.as_bytes()), "UnreadableDeployItems", "has 5001 items");
+    }
+
+    #[test]
+    fn labels_and_dependencies_are_limited_across_all_templates() {
+        let half = |entry: &str| entry.repeat(STRINGS_LIMIT / 2 / entry.len() + 1);
+        let json =
+            format!(r#"[{{"dependsOn":[{}"a"]}},{{"labels":{{{}"a":""}}}}]"#, half(r#""a","#), half(r#""a":"","#));
+        rejects(compressed(json.as_bytes()), "UnreadableDeployItems", "more than 2 MiB of labels and dependsOn");
     }
 
     #[test]
