@@ -125,7 +125,7 @@ pub fn follow<T: Body>(
     let mut writer = Writer::new(objects.resource.clone());
     let cache = Cache { store: writer.as_reader(), resource: objects.resource.clone(), indexes: Arc::default() };
     let config = watcher::Config::default().labels(&objects.watched_labels);
-    let events = watcher(objects.api::<View<T>>(&objects.watched_namespace), config).default_backoff();
+    let events = watcher(objects.api::<View<T>>(&objects.watched_namespace), config);
     let (task, known, mut last_error) = (task.clone(), cache.clone(), None);
     let signals = events.filter_map(move |event| {
         let signal = match event {
@@ -149,17 +149,19 @@ pub fn follow<T: Body>(
                     Event::Init | Event::InitApply(_) => None,
                 }
                 .inspect(|_| last_error = None)
+                .map(Ok)
             }
             Err(error) => {
                 if let Some(cause) = watch_failure(&error) {
                     task.report(format!("cannot watch {}: {cause}", known.resource.plural), &mut last_error);
                 }
-                None
+                Some(Err(error))
             }
         };
         std::future::ready(signal)
     });
-    (cache, signals.boxed())
+    // Any success resets the backoff, so it must not see the `Init` that announces each attempt to list.
+    (cache, signals.default_backoff().filter_map(|signal| std::future::ready(signal.ok())).boxed())
 }
 
 fn watch_failure(error: &watcher::Error) -> Option<String> {

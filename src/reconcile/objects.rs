@@ -188,8 +188,12 @@ impl<T: Body> Objects<T> {
     /// Reads the whole object, lets `edit` change it, and writes it back. For values that a merge patch
     /// cannot express, such as nulls.
     pub async fn replace(&self, object: &View<T>, edit: impl FnOnce(&mut Value)) -> Result<View<T>, ApiError> {
+        if self.task.dry_run {
+            return Ok(object.clone());
+        }
+        let api = self.api::<DynamicObject>(object.namespace());
+        let whole = self.call("read", target(object), api.get(object.name())).await?;
         let call = async {
-            let whole = self.api::<DynamicObject>(object.namespace()).get(object.name()).await?;
             let mut whole = serde_json::to_value(whole).map_err(kube::Error::SerdeError)?;
             edit(&mut whole);
             pin_to(object, &mut whole);

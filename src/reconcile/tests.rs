@@ -5,6 +5,7 @@ use std::future::pending;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
+use http::Method;
 use kube::api::ApiResource;
 use kube::client::Body;
 use parking_lot::Mutex;
@@ -21,8 +22,8 @@ const DEADLINE: Duration = Duration::from_secs(60);
 
 type Widget = Map<String, Value>;
 
-/// Lists three Widgets that never change, and is down for everything else.
-struct Cluster {
+/// A stand-in for the API server, whose watches never deliver.
+pub(super) struct Cluster {
     task: Task,
     metrics: Metrics,
     /// The bodies of the requests that were not reads.
@@ -37,25 +38,48 @@ fn idle(dry_run: bool) -> Reconciler {
     Reconciler::new("test", dry_run, (), |_, ()| pending())
 }
 
+pub(super) fn failure(code: u16, message: &str) -> (u16, Value) {
+    (code, json!({"status": "Failure", "code": code, "message": message}))
+}
+
+/// Three Widgets that never change. Every other read finds the API down.
+fn three_widgets(method: &Method, path: &str, _body: &Value) -> (u16, Value) {
+    if method != Method::GET || path.ends_with("/widgets/x") {
+        (200, widget("x"))
+    } else if path.ends_with("/widgets") {
+        (200, json!({"metadata": {"resourceVersion": "7"}, "items": (["x", "y", "z"].map(widget))}))
+    } else {
+        failure(503, "service unavailable")
+    }
+}
+
+/// From a request's method, path and body to the status and body of the response.
+type Answer = dyn Fn(&Method, &str, &Value) -> (u16, Value) + Send + Sync;
+
 impl Cluster {
     fn new(reconciler: &Reconciler, tenure: Duration) -> Self {
+        Self::with(reconciler, tenure, Arc::new(three_widgets))
+    }
+
+    pub(super) fn answering(answer: impl Fn(&Method, &str, &Value) -> (u16, Value) + Send + Sync + 'static) -> Self {
+        Self::with(&idle(false), DEADLINE, Arc::new(answer))
+    }
+
+    fn with(reconciler: &Reconciler, tenure: Duration, answer: Arc<Answer>) -> Self {
         let writes = Arc::<Mutex<Vec<Value>>>::default();
         let written = writes.clone();
         let service = tower::service_fn(move |request: http::Request<Body>| {
-            let written = written.clone();
+            let (written, answer) = (written.clone(), answer.clone());
             async move {
                 let (head, body) = request.into_parts();
-                let (code, answer) = if head.method != http::Method::GET {
-                    let body = body.collect_bytes().await.unwrap();
-                    written.lock().push(serde_json::from_slice(&body).unwrap());
-                    (200, widget("x"))
-                } else if head.uri.query().is_some_and(|query| query.contains("watch=true")) {
-                    pending().await
-                } else if head.uri.path().ends_with("/widgets") {
-                    (200, json!({"metadata": {"resourceVersion": "7"}, "items": (["x", "y", "z"].map(widget))}))
-                } else {
-                    (503, json!({"status": "Failure", "code": 503, "message": "service unavailable"}))
-                };
+                if head.uri.query().is_some_and(|query| query.contains("watch=true")) {
+                    pending::<()>().await;
+                }
+                let body: Value = serde_json::from_slice(&body.collect_bytes().await.unwrap()).unwrap_or_default();
+                let (code, answer) = answer(&head.method, head.uri.path(), &body);
+                if head.method != Method::GET {
+                    written.lock().push(body);
+                }
                 let response = http::Response::builder().status(code).body(Body::from(answer.to_string().into_bytes()));
                 Ok::<_, Infallible>(response.unwrap())
             }
@@ -68,8 +92,12 @@ impl Cluster {
         Self { task, metrics, writes }
     }
 
+    pub(super) fn objects<T>(&self, kind: &str) -> Objects<T> {
+        self.task.objects(ApiResource::from_gvk(&kube::api::GroupVersionKind::gvk("example.com", "v1", kind)))
+    }
+
     fn widgets(&self) -> Objects<Widget> {
-        self.task.objects(ApiResource::from_gvk(&kube::api::GroupVersionKind::gvk("example.com", "v1", "Widget")))
+        self.objects("Widget")
     }
 
     fn shows(&self, sample: &str) -> bool {
@@ -90,13 +118,14 @@ impl Cluster {
     }
 
     /// Tries one write of each sort, and tells which succeeded.
-    async fn write_everything(&self) -> [bool; 6] {
+    async fn write_everything(&self) -> [bool; 7] {
         let (widgets, widget) = (self.widgets(), serde_json::from_value(widget("x")).unwrap());
         [
             widgets.patch(&widget, json!({"spec": {"size": null}})).await.is_ok(),
             widgets.patch_status(&widget, json!({"ready": true})).await.is_ok(),
             widgets.add_finalizer(&widget, "held").await.is_ok(),
             widgets.create(json!({"metadata": {"namespace": "a", "name": "new"}})).await.is_ok(),
+            widgets.replace(&widget, |whole| whole["size"] = Value::Null).await.is_ok(),
             widgets.rehearse_delete(&widget).await.is_ok(),
             widgets.delete(&widget).await.is_ok(),
         ]
@@ -174,15 +203,40 @@ async fn an_api_that_is_down_is_neither_missing_nor_empty() {
 }
 
 #[tokio::test]
+async fn a_list_that_keeps_failing_is_retried_ever_more_slowly() {
+    let cluster = Cluster::new(&idle(false), DEADLINE);
+    let started = Instant::now();
+    let controller = Controller::<Widget>::new(&cluster.task, &cluster.objects("Gadget"));
+    let work = controller.run(|_, _| async { Ok(Action::await_change()) });
+    cluster.run_until(work, &[r#"reconciler_errors_total{reconciler="test"} 4"#]).await;
+    // Jitter at most doubles a pause, so three of the shortest would fall short of this.
+    assert!(started.elapsed() >= Duration::from_millis(800 + 1600 + 3200), "{:?}", started.elapsed());
+}
+
+#[tokio::test]
+async fn a_tenure_that_ends_between_reading_and_replacing_stops_the_write() {
+    let tenure = Duration::from_millis(200);
+    let slow = move |method: &Method, path: &str, body: &Value| {
+        std::thread::sleep(tenure);
+        three_widgets(method, path, body)
+    };
+    let cluster = Cluster::with(&idle(false), tenure, Arc::new(slow));
+    let replaced = cluster.widgets().replace(&serde_json::from_value(widget("x")).unwrap(), |_| {}).await;
+    assert_eq!(replaced.unwrap_err().message, "this replica no longer leads");
+    assert_eq!(*cluster.writes.lock(), [] as [Value; 0]);
+}
+
+#[tokio::test]
 async fn every_change_names_the_object_as_it_was_read() {
     let cluster = Cluster::new(&idle(false), DEADLINE);
-    assert_eq!(cluster.write_everything().await, [true; 6]);
+    assert_eq!(cluster.write_everything().await, [true; 7]);
     let read = json!({"uid": "uid-x", "resourceVersion": "7"});
     let expected = [
         json!({"metadata": read, "spec": {"size": null}}),
         json!({"metadata": read, "status": {"ready": true}}),
         json!({"metadata": {"uid": "uid-x", "resourceVersion": "7", "finalizers": ["held"]}}),
         json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"namespace": "a", "name": "new"}}),
+        json!({"metadata": widget("x")["metadata"], "size": null}),
         json!({"preconditions": read, "dryRun": ["All"]}),
         json!({"preconditions": read}),
     ];
@@ -193,7 +247,7 @@ async fn every_change_names_the_object_as_it_was_read() {
 async fn nothing_is_written_in_a_dry_run_or_after_the_tenure() {
     for (dry_run, tenure, succeeds) in [(true, DEADLINE, true), (false, Duration::ZERO, false)] {
         let cluster = Cluster::new(&idle(dry_run), tenure);
-        assert_eq!(cluster.write_everything().await, [succeeds; 6]);
+        assert_eq!(cluster.write_everything().await, [succeeds; 7]);
         assert_eq!(*cluster.writes.lock(), [] as [Value; 0]);
     }
 }

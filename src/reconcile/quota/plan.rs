@@ -109,8 +109,9 @@ fn parse_expiry(text: &str) -> Option<Timestamp> {
     let shape = text.replace(|c: char| c.is_ascii_digit(), "0");
     let rest = shape.strip_prefix("0000-00-00T00:00:00")?;
     let offset = rest.strip_prefix(".0").map_or(rest, |fraction| fraction.trim_start_matches('0'));
-    // jiff takes a leap second, and its range ends a day before the date that people write for "never".
-    let readable = matches!(offset, "Z" | "+00:00" | "-00:00") && &text[17..19] != "60";
+    // jiff takes a leap second and offsets of over a day, and its range ends before the date that means "never".
+    let zoned = offset == "Z" || matches!(offset, "+00:00" | "-00:00") && &text[text.len() - 5..] < "24";
+    let readable = zoned && &text[17..19] != "60";
     readable.then(|| text.parse().ok().or(text.starts_with("9999-12-31").then_some(Timestamp::MAX)))?
 }
 
@@ -253,6 +254,8 @@ mod tests {
             "20200101T000000Z",
             "2020-01-01t00:00:00z",
             "2020-01-01T00:00:00+02",
+            "2020-01-01T00:00:00+24:00",
+            "2020-01-01T00:00:00-25:00",
             "2020-01-01T00:00:00.Z",
             "2020-01-01T00:00:00Z[UTC]",
             "2020-02-30T00:00:00Z",
