@@ -126,7 +126,7 @@ fn a_foreign_database_keeps_the_group_from_any_namespace() {
 #[test]
 fn a_group_that_holdfast_protects_by_label_or_by_rule_survives() {
     let sandbox = sandbox();
-    let cases = [("holdfast.dev/protected", "has the label"), (RULED, "protected by rule precious-groups")];
+    let cases = [("holdfast.dev/protected", "has the label"), (RULED, "the rule precious-groups covers it")];
     in_parallel(&cases, |&(label, why)| {
         let mut site = Site::new(&sandbox);
         let (cluster, machine) = (site.managed_cluster(), site.machine());
@@ -153,6 +153,7 @@ fn a_cluster_with_a_protected_group_is_refused_until_the_group_is_disowned() {
     site.until("the webhook refuses", |site| rehearse(site) == 403);
 
     site.admin.patch(&site.group(), json!({"metadata": {"ownerReferences": null}})).ok();
+    site.until("the webhook has seen that", |site| rehearse(site) != 403);
     site.delete(&cluster);
     site.assert_nothing_destroyed();
 }

@@ -199,6 +199,12 @@ impl Resource {
         [&self.status.id, &self.spec.owner.arm_id].into_iter().flatten().map(String::as_str)
     }
 
+    /// The Azure groups that it is, or that its IDs lie in.
+    pub fn groups(&self) -> impl Iterator<Item = &str> {
+        let located = self.ids().filter_map(locate).map(|(_, group)| group);
+        located.chain(self.is(&GROUP).then(|| self.azure_name()))
+    }
+
     pub fn owners(&self) -> &[OwnerReference] {
         self.metadata.owner_references.as_deref().unwrap_or_default()
     }

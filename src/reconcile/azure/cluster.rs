@@ -191,11 +191,6 @@ impl Cluster {
         others.into_iter().chain(self.networks().map(|(group, _)| group)).filter(|group| !group.is_empty())
     }
 
-    /// Whether both name one group, in whichever subscription.
-    pub fn overlaps(&self, other: &Self) -> bool {
-        self.groups_in_use().any(|ours| other.groups_in_use().any(|theirs| same_name(ours, theirs)))
-    }
-
     pub fn as_controller(&self) -> OwnerReference {
         OwnerReference {
             api_version: API_VERSION.to_owned(),

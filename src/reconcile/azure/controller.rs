@@ -12,14 +12,16 @@ use prometheus_client::metrics::gauge::Gauge;
 use serde_json::json;
 
 use super::aso::{self, Operated, Resource};
-use super::cluster::{self, BLOCK_MOVE, Cluster, FINALIZER, Infrastructure, Manager, same_name};
+use super::cluster::{self, BLOCK_MOVE, Cluster, FINALIZER, Infrastructure, Manager};
 use super::fate::Situation;
 use super::plan::plan;
 use super::report::{forecasts, hazards};
 use super::step::{Plan, Readiness, Step, Write};
 use super::survey::{Core, Depth, Sources, Watched};
+use super::vicinity::{cluster_links, resource_links};
 use crate::config::AzureGroups;
-use crate::reconcile::{Action, ApiError, Cache, Controller, Key, Kind, Objects, Pass, Task, View};
+use crate::reconcile::cache::Index;
+use crate::reconcile::{Action, ApiError, Controller, Key, Kind, Objects, Pass, Task, View};
 
 const OWNER: Kind = Kind { group: "cluster.x-k8s.io", kind: "Cluster", versions: &[] };
 const GROUP: Kind = Kind { group: aso::GROUP.group, kind: aso::GROUP.name, versions: &["v1api20200601"] };
@@ -62,25 +64,23 @@ async fn control(
     resources: &[Objects<Operated>],
 ) -> anyhow::Result<()> {
     let mut controller = Controller::new(task, own);
+    let linked = controller.cache().index(cluster_links);
     let clusters = clusters.iter().map(|objects| {
-        let cache = controller.watch(objects, those(controller.cache(), Cluster::overlaps));
-        Watched { objects: objects.clone(), cache }
+        Watched::new(objects, controller.watch(objects, sharing(linked.clone(), cluster_links)), cluster_links)
     });
     let clusters = clusters.collect();
     let resources = resources.iter().map(|objects| {
-        let cache = controller.watch(objects, those(controller.cache(), bears_on));
-        Watched { objects: objects.clone(), cache }
+        Watched::new(objects, controller.watch(objects, sharing(linked.clone(), resource_links)), resource_links)
     });
     let resources = resources.collect();
-    let owned = those(controller.cache(), |cluster, owner: &View<Core>| {
-        cluster.namespace() == owner.namespace() && cluster.cluster_name() == Some(owner.name())
-    });
-    let owners = Watched { objects: owners.clone(), cache: controller.watch(owners, owned) };
+    let by_owner =
+        controller.cache().index(|c| Vec::from_iter(c.cluster_name().map(|name| Key::new(c.namespace(), name))));
+    let cached_owners = controller.watch(owners, move |owner| by_owner.referring_to(&Key::of(owner)));
 
     let reconciler = &Reconciler {
         own: own.clone(),
         prune,
-        sources: Sources { task: task.clone(), clusters, owners, resources },
+        sources: Sources { task: task.clone(), clusters, owners: owners.clone(), cached_owners, resources },
         clusters: task.metric("azure_clusters", "Azure clusters, by whether all their groups are managed"),
         groups: task.metric("azure_groups", "Azure resource groups, by what deleting their cluster does to them"),
         hazards: task.metric("azure_hazards", "Standing warnings about Azure resource groups"),
@@ -88,21 +88,9 @@ async fn control(
     controller.run(|cluster, pass| async move { reconciler.reconcile(cluster, &pass).await }.boxed()).await
 }
 
-/// Finds the clusters that a changed object `concerns`.
-fn those<R>(clusters: Cache<Infrastructure>, concerns: fn(&Cluster, &R) -> bool) -> impl Fn(&R) -> Vec<Key> {
-    move |changed| clusters.all().iter().filter(|c| concerns(c, changed)).map(|cluster| Key::of(cluster)).collect()
-}
-
-fn bears_on(cluster: &Cluster, resource: &Resource) -> bool {
-    let mut groups = resource.ids().filter_map(|id| Some(aso::locate(id)?.1)).chain([resource.azure_name()]);
-    let is_named = |name: &str| cluster.group_specs().iter().any(|spec| spec.object_name == name);
-    let is_neighbour = || {
-        resource.owners().iter().any(|owner| owner.uid == cluster.uid())
-            || is_named(resource.name())
-            || resource.spec.owner.name.as_deref().is_some_and(is_named)
-    };
-    (resource.namespace() == cluster.namespace() && is_neighbour())
-        || groups.any(|group| cluster.groups_in_use().any(|used| same_name(used, group)))
+/// Finds the clusters that share a link with a changed object.
+fn sharing<R>(clusters: Index<Infrastructure>, links: fn(&View<R>) -> Vec<Key>) -> impl Fn(&View<R>) -> Vec<Key> {
+    move |changed| links(changed).iter().flat_map(|link| clusters.referring_to(link)).collect()
 }
 
 struct Reconciler {
@@ -166,8 +154,8 @@ impl Reconciler {
             }
             if let Err(error) = self.write(&mut cluster, write).await {
                 if !error.downcast_ref().is_some_and(ApiError::is_conflict) {
-                    let failed = if cluster.is_terminating() { Readiness::DeletionFailed } else { Readiness::Failed };
-                    self.set_condition(&mut cluster, Some(failed(error.to_string()))).await?;
+                    let failed = Readiness::after_failure(&cluster, error.to_string());
+                    self.set_condition(&mut cluster, failed).await?;
                 }
                 return Err(error);
             }

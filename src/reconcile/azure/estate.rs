@@ -1,4 +1,4 @@
-//! Every Azure cluster and operator object at one moment, and how they relate in Azure.
+//! Azure clusters and operator objects at one moment, and how they relate in Azure.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -25,6 +25,11 @@ fn may_match(a: &str, b: &str) -> bool {
     a.is_empty() || b.is_empty() || a.eq_ignore_ascii_case(b)
 }
 
+fn subscription_of<'a>(cluster: &'a Cluster, resource: &'a Resource) -> &'a str {
+    let located = resource.status.id.as_deref().and_then(aso::locate);
+    located.map_or(cluster.spec.subscription.as_str(), |(subscription, _)| subscription)
+}
+
 pub struct Estate {
     clusters: Vec<Arc<Cluster>>,
     resources: Vec<Arc<Resource>>,
@@ -43,10 +48,7 @@ impl Estate {
             by_name: index(&resources, |r| [Key::new(r.namespace(), r.name())]),
             by_parent_name: index(&resources, |r| r.spec.owner.name.as_ref().map(|name| Key::new(r.namespace(), name))),
             by_owner_uid: index(&resources, |r| r.owners().iter().map(|o| o.uid.clone()).collect::<BTreeSet<_>>()),
-            by_group: index(&resources, |r| {
-                let located = r.ids().filter_map(aso::locate).map(|(_, group)| group);
-                located.chain(r.is(&GROUP).then(|| r.azure_name())).map(str::to_lowercase).collect::<BTreeSet<_>>()
-            }),
+            by_group: index(&resources, |r| r.groups().map(str::to_lowercase).collect::<BTreeSet<_>>()),
             clusters,
             resources,
         }
@@ -127,10 +129,11 @@ impl Estate {
     /// Names another cluster, or another ResourceGroup object, that depends on the same Azure resource.
     pub fn sharer(&self, cluster: &Cluster, resource: &Resource) -> Option<String> {
         let located = resource.status.id.as_deref().and_then(aso::locate);
-        let subscription = located.map_or(cluster.spec.subscription.as_str(), |(subscription, _)| subscription);
+        let subscription = subscription_of(cluster, resource);
         if resource.is(&GROUP) {
             let other = self.others_using(cluster, subscription, resource.azure_name()).next();
-            other.map(Cluster::to_string).or_else(|| self.twin(resource, subscription).map(Resource::to_string))
+            let twin = || self.twins(cluster, resource).find(|twin| !self.is_leftover(twin));
+            other.map(Cluster::to_string).or_else(|| twin().map(Resource::to_string))
         } else if [NETWORK, SUBNET, aso::NAT_GATEWAY].iter().any(|kind| resource.is(kind)) {
             // Which subnets and gateways of a shared network the other cluster needs is not recorded.
             let (stated_group, stated_name) = cluster.networks().next()?;
@@ -156,14 +159,18 @@ impl Estate {
         network.map(Resource::azure_name)
     }
 
-    fn twin(&self, group: &Resource, subscription: &str) -> Option<&Resource> {
-        self.at(self.by_group.get(&group.azure_name().to_lowercase())).find(|other| {
+    /// The other ResourceGroup objects that stand for the same Azure group.
+    fn twins<'a>(&'a self, cluster: &'a Cluster, group: &'a Resource) -> impl Iterator<Item = &'a Resource> {
+        let namesakes = group.is(&GROUP).then(|| self.by_group.get(&group.azure_name().to_lowercase())).flatten();
+        self.at(namesakes).filter(move |other| {
             let (theirs, _) = other.status.id.as_deref().and_then(aso::locate).unwrap_or_default();
-            other.is(&GROUP)
-                && other.uid() != group.uid()
-                && may_match(subscription, theirs)
-                && !self.is_leftover(other)
+            other.is(&GROUP) && other.uid() != group.uid() && may_match(subscription_of(cluster, group), theirs)
         })
+    }
+
+    /// The twins that do not count as sharing the group, unless a rule turns out to protect them.
+    pub fn leftovers<'a>(&'a self, cluster: &'a Cluster, group: &'a Resource) -> impl Iterator<Item = &'a Resource> {
+        self.twins(cluster, group).filter(|twin| self.is_leftover(twin))
     }
 
     /// A group object that only records an earlier cluster's use must not keep the group for ever.

@@ -12,6 +12,8 @@ pub struct Facts {
     /// Its Cluster has `spec.paused`.
     pub owner_paused: bool,
     pub namespace_policy: Policy,
+    /// The webhook is in warn mode, and refuses no deletion.
+    pub only_warns: bool,
     pub missing_secrets: Vec<String>,
     /// The ResourceGroup CRD lacks the label by which `clusterctl move` finds it.
     pub move_misses_groups: bool,
@@ -116,17 +118,19 @@ impl<'a> Situation<'a> {
         self.owned().filter(move |resource| resource.is(&GROUP) && !self.names(resource))
     }
 
-    /// What Holdfast might delete now, and must first ask its own webhook about.
+    /// The objects of what Holdfast might destroy now. It must first ask whether it protects them.
     pub fn candidates(self) -> Vec<&'a Resource> {
         let cluster = self.cluster;
         let halted = self.is_paused() || self.is_moving() || !self.facts.machines.is_empty();
-        if halted || cluster.manager() != Manager::Holdfast {
+        let doomed: Vec<&Resource> = if halted || cluster.manager() != Manager::Holdfast {
             Vec::new()
         } else if cluster.is_terminating() {
             self.owned().collect()
         } else {
             self.unnamed_groups().filter(|_| self.prune).collect()
-        }
+        };
+        let leftovers = doomed.iter().flat_map(|&resource| self.estate.leftovers(cluster, resource));
+        doomed.iter().copied().chain(leftovers).collect()
     }
 
     fn names(self, group: &Resource) -> bool {
@@ -178,7 +182,10 @@ impl<'a> Situation<'a> {
 
     /// What else would be lost with the resource.
     pub fn collateral(self, resource: &Resource) -> Option<Keep> {
-        self.estate.sharer(self.cluster, resource).map(Keep::Shared).or_else(|| {
+        let mut leftovers = self.estate.leftovers(self.cluster, resource);
+        let protected =
+            || leftovers.find(|twin| self.facts.protected.contains_key(twin.uid())).map(Resource::to_string);
+        self.estate.sharer(self.cluster, resource).or_else(protected).map(Keep::Shared).or_else(|| {
             let contents = self.estate.contents(resource).into_iter();
             let staying = contents.filter(|inside| self.own_reason(inside).is_some());
             staying.map(Resource::to_string).min().map(Keep::Holds)

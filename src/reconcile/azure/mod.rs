@@ -21,5 +21,6 @@ mod survey;
 mod teardown;
 #[cfg(test)]
 mod tests;
+mod vicinity;
 
 pub use controller::run;

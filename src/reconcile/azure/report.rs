@@ -72,7 +72,7 @@ fn keep(situation: Situation<'_>, group: &Resource) -> Option<Keep> {
         Some(Keep::Policy(policy.effective(situation.facts.namespace_policy)))
     } else {
         let protected = || Keep::Protected("Holdfast refuses its deletion until that is confirmed".to_owned());
-        group.has_protection_label().then(protected)
+        (group.has_protection_label() && !situation.facts.only_warns).then(protected)
     }
 }
 

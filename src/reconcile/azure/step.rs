@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::aso::Resource;
+use super::cluster::{Cluster, Manager};
 
 /// Steps are taken in order, and the first that fails ends the pass.
 #[derive(Debug, Default)]
@@ -77,6 +78,12 @@ impl Readiness {
     const TYPE: &str = "ResourceGroupReady";
     /// Well within what the CRDs allow a message.
     const MESSAGE_LIMIT: usize = 2048;
+
+    /// After a write that failed. The condition of a cluster that is being handed back is no longer Holdfast's.
+    pub fn after_failure(cluster: &Cluster, error: String) -> Option<Self> {
+        let failed = if cluster.is_terminating() { Self::DeletionFailed } else { Self::Failed };
+        (cluster.manager() == Manager::Holdfast).then(|| failed(error))
+    }
 
     /// `conditions` with this one set, or `None` if it is set already.
     pub fn set_in(&self, conditions: &[Value], now: jiff::Timestamp) -> Option<Vec<Value>> {

@@ -1,6 +1,6 @@
 //! The reads behind a pass. Any that fails ends the pass: a list that could not be read is not an empty one.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,11 +12,14 @@ use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta};
 use serde::Deserialize;
 
-use super::aso::{self, Operated, Policy};
+use super::aso::{self, Operated, Policy, Resource};
 use super::cluster::{self, CLUSTER_NAME, Cluster, Infrastructure};
 use super::estate::Estate;
 use super::fate::Facts;
+use super::vicinity;
 use crate::cluster::client::{describe, within};
+use crate::config::Mode;
+use crate::reconcile::cache::Index;
 use crate::reconcile::view::Body;
 use crate::reconcile::{ApiError, Cache, Key, Objects, Task, View};
 
@@ -46,12 +49,19 @@ struct CoreSpec {
 
 pub struct Watched<T: Body> {
     pub objects: Objects<T>,
-    pub cache: Cache<T>,
+    cache: Cache<T>,
+    links: Index<T>,
+}
+
+impl<T: Body> Watched<T> {
+    pub fn new(objects: &Objects<T>, cache: Cache<T>, links: fn(&View<T>) -> Vec<Key>) -> Self {
+        Self { objects: objects.clone(), links: cache.index(links), cache }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
-    /// The caches, and the operator's other kinds in the cluster's namespace.
+    /// The cluster's vicinity, from the caches and the operator's other kinds in the cluster's namespace.
     Routine,
     /// Everything live, in every namespace.
     Full,
@@ -60,7 +70,8 @@ pub enum Depth {
 pub struct Sources {
     pub task: Task,
     pub clusters: Vec<Watched<Infrastructure>>,
-    pub owners: Watched<Core>,
+    pub owners: Objects<Core>,
+    pub cached_owners: Cache<Core>,
     /// Those of [`aso::DELETION_ORDER`] that are installed.
     pub resources: Vec<Watched<Operated>>,
 }
@@ -73,9 +84,9 @@ impl Sources {
 
         let owner_name = cluster.cluster_name().unwrap_or_default();
         let owner_paused = match depth {
-            Depth::Routine => self.owners.cache.get(&Key::new(namespace, owner_name)).is_some_and(|o| o.spec.paused),
+            Depth::Routine => self.cached_owners.get(&Key::new(namespace, owner_name)).is_some_and(|o| o.spec.paused),
             Depth::Full => {
-                let owners = self.owners.objects.list(namespace, "").await?;
+                let owners = self.owners.list(namespace, "").await?;
                 owners.iter().any(|owner| owner.name() == owner_name && owner.spec.paused)
             }
         };
@@ -89,6 +100,7 @@ impl Sources {
         let facts = Facts {
             owner_paused,
             namespace_policy: Policy::parse(policy.map(String::as_str)),
+            only_warns: self.task.policy.mode() == Mode::Warn,
             missing_secrets: self.missing_secrets(cluster, &estate).await?,
             move_misses_groups: !labels.contains_key("clusterctl.cluster.x-k8s.io"),
             machines: if may_delete { self.machines(cluster, &served).await? } else { Vec::new() },
@@ -104,11 +116,24 @@ impl Sources {
         };
         let others = served.iter().filter(|kind| is_operated(kind) && !is_watched(kind));
         let others: Vec<Objects<Operated>> = others.map(|kind| self.task.objects(kind.clone())).collect();
-        let namespace = if depth == Depth::Full { "" } else { cluster.namespace() };
+        if depth == Depth::Full {
+            let mut resources = read_live(&self.resources).await?;
+            resources.extend(list_all(&others, "").await?.into_iter().flatten().map(Arc::new));
+            return Ok(Estate::new(read_live(&self.clusters).await?, resources));
+        }
 
-        let mut resources = read(&self.resources, depth).await?;
-        resources.extend(list_all(&others, namespace).await?.into_iter().flatten().map(Arc::new));
-        Ok(Estate::new(read(&self.clusters, depth).await?, resources))
+        let mut listed: HashMap<Key, Vec<Arc<Resource>>> = HashMap::new();
+        for resource in list_all(&others, cluster.namespace()).await?.into_iter().flatten().map(Arc::new) {
+            for link in vicinity::resource_links(&resource) {
+                listed.entry(link).or_default().push(resource.clone());
+            }
+        }
+        let (clusters, resources) = vicinity::gather(
+            cluster,
+            |link| cached(&self.clusters, link).collect(),
+            |link| cached(&self.resources, link).chain(listed.get(link).into_iter().flatten().cloned()).collect(),
+        );
+        Ok(Estate::new(clusters, resources))
     }
 
     /// One version of each kind of Azure's and Cluster API's.
@@ -181,10 +206,13 @@ fn is_operated(kind: &ApiResource) -> bool {
     kind.group.ends_with(".azure.com") && kind.version.split(|c: char| !c.is_ascii_digit()).any(|run| run.len() == 8)
 }
 
-async fn read<T: Body>(kinds: &[Watched<T>], depth: Depth) -> Result<Vec<Arc<View<T>>>, ApiError> {
-    if depth == Depth::Routine {
-        return Ok(kinds.iter().flat_map(|kind| kind.cache.all()).collect());
-    }
+fn cached<'a, T: Body>(kinds: &'a [Watched<T>], link: &'a Key) -> impl Iterator<Item = Arc<View<T>>> {
+    kinds
+        .iter()
+        .flat_map(move |kind| kind.links.referring_to(link).into_iter().filter_map(move |key| kind.cache.get(&key)))
+}
+
+async fn read_live<T: Body>(kinds: &[Watched<T>]) -> Result<Vec<Arc<View<T>>>, ApiError> {
     let kinds: Vec<Objects<T>> = kinds.iter().map(|kind| kind.objects.clone()).collect();
     Ok(list_all(&kinds, "").await?.into_iter().flatten().map(Arc::new).collect())
 }

@@ -126,6 +126,17 @@ fn another_object_for_the_group_keeps_it_unless_it_is_a_leftover() {
 }
 
 #[test]
+fn a_leftover_object_that_a_rule_protects_keeps_the_group() {
+    let twin = with(foreign(group("twin")), json!({"spec": {"azureName": "rg"}, "status": null}));
+    let mut world =
+        World::new(terminating(cluster()), [group("rg"), annotated(twin, json!({aso::STATE: aso::RETAINED}))]);
+    let asked = world.look(|situation| situation.candidates().iter().map(|r| r.uid().to_owned()).collect::<Vec<_>>());
+    assert_eq!(asked, ["ResourceGroup/rg", "ResourceGroup/twin"]);
+    world.facts.protected.insert("ResourceGroup/twin".to_owned(), "a rule".to_owned());
+    assert_retained(&mut world, "rg", "shared with ResourceGroup ns/twin");
+}
+
+#[test]
 fn a_group_is_retained_for_what_it_holds() {
     let by_id = database(json!({"armId": "/subscriptions/S1/resourcegroups/RG"}));
     let located = json!({"status": {"id": "/subscriptions/s1/resourceGroups/rg/providers/Microsoft.Sql/servers/db"}});

@@ -3,6 +3,7 @@
 mod deleting;
 mod living;
 mod observing;
+mod vicinity;
 
 use std::sync::Arc;
 
@@ -121,13 +122,21 @@ impl World {
     }
 
     fn look<R>(&self, at: impl FnOnce(Situation<'_>) -> R) -> R {
+        let (cluster, clusters, resources) = self.parsed();
+        let estate = Estate::new(clusters, resources);
+        let situation = Situation { cluster: &cluster, estate: &estate, facts: &self.facts, prune: self.prune };
+        self.assert_the_vicinity_suffices(situation);
+        at(situation)
+    }
+
+    /// The cluster under test, every cluster, and every resource.
+    fn parsed(&self) -> (Arc<Cluster>, Vec<Arc<Cluster>>, Vec<Arc<aso::Resource>>) {
         fn parse<T: serde::de::DeserializeOwned>(object: &Value) -> Arc<T> {
             serde_json::from_value(object.clone()).unwrap()
         }
         let cluster: Arc<Cluster> = parse(&self.cluster);
         let clusters = self.neighbours.iter().map(parse).chain([cluster.clone()]).collect();
-        let estate = Estate::new(clusters, self.resources.iter().map(parse).collect());
-        at(Situation { cluster: &cluster, estate: &estate, facts: &self.facts, prune: self.prune })
+        (cluster, clusters, self.resources.iter().map(parse).collect())
     }
 
     /// Returns whether it wrote anything.

@@ -67,6 +67,26 @@ fn holdfast_promises_to_retain_a_group_only_once_it_holds_the_cluster() {
 }
 
 #[test]
+fn a_label_is_no_promise_beside_capz_while_the_webhook_only_warns() {
+    let labelled = with(group("rg"), json!({"metadata": {"labels": {"holdfast.dev/protected": "true"}}}));
+    for (cluster, only_warns, destroyed) in
+        [(capz_cluster(), false, false), (capz_cluster(), true, true), (cluster(), true, false)]
+    {
+        let mut world = World::new(cluster, [labelled.clone()]);
+        world.facts.only_warns = only_warns;
+        assert_eq!(world.destroys(), destroyed);
+    }
+}
+
+#[test]
+fn a_failed_write_sets_the_condition_only_on_a_cluster_that_holdfast_manages() {
+    let after = |cluster| Readiness::after_failure(&serde_json::from_value(cluster).unwrap(), "no".to_owned());
+    assert_eq!(after(cluster()), Some(Readiness::Failed("no".to_owned())));
+    assert_eq!(after(terminating(cluster())), Some(Readiness::DeletionFailed("no".to_owned())));
+    assert_eq!(after(annotated(cluster(), json!({MANAGED_BY: null}))), None);
+}
+
+#[test]
 fn a_group_that_is_being_created_gets_no_forecast() {
     assert!(World::new(cluster(), []).settle().look(|situation| forecasts(situation).is_empty()));
 }
