@@ -1,5 +1,6 @@
 {{- if .Values.prometheusRule.enabled }}
-{{- $here := printf "namespace=%q" .Release.Namespace -}}
+{{- $here := printf "namespace=%q" .Release.Namespace }}
+{{- $denied := printf `holdfast_reviews_total{%s,verdict="denied",dry_run="false"}` $here -}}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -9,14 +10,19 @@ spec:
     - name: holdfast
       rules:
         - alert: HoldfastDown
-          expr: absent(holdfast_inventory_synced{ {{- $here }}} == 1)
+          expr: >-
+            absent(holdfast_inventory_synced{ {{- $here }}} == 1
+            and on (instance) holdfast_certificate_expiry_timestamp_seconds{ {{- $here }},certificate="serving"} > time())
           for: 5m
           labels: {severity: critical}
           annotations:
-            summary: No replica of Holdfast is ready.
+            summary: No replica of Holdfast can answer reviews.
             description: In enforce mode, protected objects, namespaces, CRDs and volume claims cannot be deleted.
         - alert: HoldfastDenied
-          expr: sum by (namespace, rule) (increase(holdfast_reviews_total{ {{- $here }},verdict="denied",dry_run="false"}[10m])) > 0
+          {{- /* increase() misses the denial that brings a series into being. */}}
+          expr: >-
+            sum by (namespace, rule) (increase({{ $denied }}[10m]) > 0
+            or {{ $denied }} > 0 unless last_over_time({{ $denied }}[1h] offset 10m))
           labels: {severity: info}
           annotations:
             summary: Holdfast refused a request under {{ "{{ $labels.rule }}" }}.
