@@ -4,9 +4,11 @@ ARG CARGO_FLAGS
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
 COPY src src
+# Cargo goes by file times, so without the touch it could take another checkout's cached binary for this one's.
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/source/target \
-    cargo build --locked --release $CARGO_FLAGS \
+    touch src/main.rs \
+    && cargo build --locked --release $CARGO_FLAGS \
     && install -D target/release/holdfast /image/usr/local/bin/holdfast
 # The C libraries that the binary links, and the roots by which it trusts AWS. glibc, because musl's allocator is slow.
 RUN cp --parents --dereference --target-directory /image \
