@@ -84,9 +84,16 @@ impl Cluster {
     /// Runs a line of the operations page.
     #[track_caller]
     pub fn as_documented(&self, line: &str) {
+        self.as_documented_on(line, "");
+    }
+
+    /// The same, with `target` in the place of `TYPE/NAME`.
+    #[track_caller]
+    pub fn as_documented_on(&self, line: &str, target: &str) {
         let page = std::fs::read_to_string(repository("docs/operations.md")).unwrap();
         assert!(page.contains(line), "docs/operations.md does not say: {line}");
-        self.admin().command("sh", &["-c", line]).dir(&repository("")).run().ok();
+        let line = line.replace("TYPE/NAME", target);
+        self.admin().command("sh", &["-c", &line]).env("USER", "rescuer").dir(&repository("")).run().ok();
     }
 }
 

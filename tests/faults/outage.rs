@@ -87,6 +87,12 @@ fn break_glass_works_as_documented_while_holdfast_is_down() {
 
     cluster.as_documented(&format!("{upgrade} --set 'protection.exempt.groups={{break-glass}}'"));
     passes(&admin.impersonate("rescuer", &["developers", "break-glass"]));
+    let unwanted = cluster.protected_map();
+    cluster.as_documented_on(
+        r#"kubectl delete TYPE/NAME --as "$USER" --as-group break-glass --as-group system:masters"#,
+        &format!("configmap/precious -n {}", unwanted["metadata"]["namespace"]),
+    );
+    assert!(!admin.exists(&unwanted));
     fails_closed(admin.delete(&precious));
 
     cluster.as_documented(&format!("{upgrade} --set protection.mode=warn"));

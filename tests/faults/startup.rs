@@ -9,10 +9,11 @@ use super::standalone::{Files, Standalone};
 use crate::sandbox::{Run, SERVICE_HOST};
 
 #[track_caller]
-fn refuses(run: Run, causes: &[&str]) {
+fn refuses(run: Run, causes: &[&str]) -> String {
     let stderr = run.run().failed();
     assert_eq!(stderr.lines().count(), 1, "{stderr}");
     assert!(causes.iter().all(|cause| stderr.contains(cause)), "expected {causes:?} in: {stderr}");
+    stderr
 }
 
 #[test]
@@ -85,4 +86,12 @@ fn reconcilers_self_managed_certificates_and_a_broken_kubeconfig_need_a_cluster(
     files.write("kubeconfig", "current-context: gone");
     refuses(files.serve(&[]).env("KUBECONFIG", "kubeconfig"), &cause);
     refuses(Run::new("holdfast", &["serve", "--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0"]), &cause);
+}
+
+#[test]
+fn a_kubeconfig_that_cannot_be_parsed_is_refused_in_one_line_that_quotes_no_token() {
+    let files = Files::new();
+    files.write("kubeconfig", "clusters: 7\nusers: [{name: test, user: {token: do-not-print}}]\n");
+    let stderr = refuses(files.serve(&[]).env("KUBECONFIG", "kubeconfig"), &["cannot find the cluster", "kubeconfig"]);
+    assert!(!stderr.contains("do-not-print"), "{stderr}");
 }
