@@ -63,9 +63,7 @@ impl Failure {
     pub fn of<E: ProvideErrorMetadata + Error + 'static>(action: &'static str) -> impl Fn(SdkError<E>) -> Self {
         move |error| {
             let status = error.raw_response().map(|response| response.status().as_u16());
-            // EC2 appends a kilobyte of ciphertext to a denial, different each time.
-            let message = error.message().and_then(|text| text.split(" Encoded authorization failure").next());
-            let cause = match (error.code(), message, status) {
+            let cause = match (error.code(), error.message().map(without_appendix), status) {
                 (Some(code), Some(message), _) => format!("{code}: {message}"),
                 (Some(code), None, _) => code.to_owned(),
                 (None, _, Some(status)) => format!("an unreadable answer with HTTP status {status}"),
@@ -77,12 +75,38 @@ impl Failure {
 }
 
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+    let root = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+    without_appendix(&root.to_string()).to_owned()
+}
+
+/// AWS answers a wrong signature by quoting the request, session token included. EC2 appends a
+/// kilobyte of ciphertext to a denial, different each time.
+fn without_appendix(message: &str) -> &str {
+    let starts = ["The Canonical String", "Encoded authorization failure"].map(|start| message.find(start));
+    message[..starts.into_iter().flatten().min().unwrap_or(message.len())].trim_end()
 }
 
 #[cfg(test)]
 mod tests {
+    use aws_sdk_sts::config::http::HttpResponse;
+    use aws_sdk_sts::error::ErrorMetadata;
+    use aws_sdk_sts::operation::assume_role::AssumeRoleError;
+
     use super::*;
+
+    #[test]
+    fn a_failure_repeats_neither_a_session_token_nor_ciphertext() {
+        for message in [
+            "Refused.\n\nThe Canonical String for this request should have been\n'POST\nx-amz-security-token:hush'",
+            "Refused. Encoded authorization failure message: hush",
+        ] {
+            let error = AssumeRoleError::generic(ErrorMetadata::builder().code("Denied").message(message).build());
+            let cause = root_cause(&error);
+            assert!(cause.contains("Refused.") && !cause.contains("hush"), "{cause}");
+            let answer = HttpResponse::new(403_u16.try_into().unwrap(), "".into());
+            assert_eq!(Failure::of("sts:AssumeRole")(SdkError::service_error(error, answer)).cause, "Denied: Refused.");
+        }
+    }
 
     #[test]
     fn errors_are_classed_by_code_and_then_by_status() {
