@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use clap::builder::NonEmptyStringValueParser;
 
+use super::output::Format;
 use crate::config::Duration;
 
 #[derive(clap::Args)]
@@ -44,15 +45,9 @@ struct AwsArgs {
     /// How long to keep trying for what AWS has not let go of yet
     #[arg(long, value_name = "DURATION", default_value = "2m")]
     timeout: Duration,
-    /// Output format
-    #[arg(short, long, value_enum, default_value_t = Output::Table)]
-    output: Output,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Output {
-    Table,
-    Json,
+    /// The output's format
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Format,
 }
 
 pub async fn run(Args { cloud: Cloud::Aws(args) }: Args) -> anyhow::Result<ExitCode> {

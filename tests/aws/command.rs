@@ -27,6 +27,7 @@ fn without_delete_it_prints_the_plan_and_changes_nothing() {
     ];
     assert_eq!(rows[..4], expected);
     assert!(rows.len() == 6 && rows[4].contains(r"(two\nlines)"), "{rows:#?}");
+    assert_eq!(cloud.gc(&["-o", "text"]).ok().lines().count(), rows.len());
 
     let report: Value = serde_json::from_str(&cloud.gc(&["-o", "json"]).ok()).unwrap();
     assert_eq!((&report["vpc"], &report["complete"]), (&json!(cloud.vpc), &json!(false)));

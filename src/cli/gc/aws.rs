@@ -1,16 +1,15 @@
 //! `holdfast gc aws`: the plan or the result on standard output, progress on standard error.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use anstream::{print, println};
 use anyhow::Context;
-use indicatif::ProgressBar;
 use serde::Serialize;
-use tabwriter::TabWriter;
 
-use super::{AwsArgs, Output};
+use super::AwsArgs;
+use crate::cli::output::{self, BAD, DOUBTFUL, Format, GOOD};
 use crate::reconcile::aws::{
     Account, ControlPlane, Entry, Login, Outcome, Plan, Target, Tasks, Verdict, plan, survey, sweep,
 };
@@ -56,6 +55,10 @@ impl Row {
         Self { action, kind, id, name, reason, label: resource.label() }
     }
 
+    fn cells(&self) -> Vec<String> {
+        [self.action, self.kind, &self.label, &self.reason].map(printable).to_vec()
+    }
+
     fn attempted(self, outcome: &Outcome) -> Self {
         match outcome {
             Outcome::Deleted => Self { action: "deleted", ..self },
@@ -83,19 +86,24 @@ pub async fn run(args: AwsArgs) -> anyhow::Result<ExitCode> {
     };
     let (cluster, region, vpc) = (&*args.cluster, &*args.region, &*args.vpc);
     let report = Report { cluster, region, vpc, complete: last.is_clean(), refusal: last.refusal, resources };
-    match print(&report, args.output) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => return Err(error.into()),
-        _ => say(&summary(&report, args.delete)),
+    match args.output {
+        Format::Json => println!("{}", serde_json::to_string_pretty(&report)?),
+        Format::Text if report.resources.is_empty() => {}
+        Format::Text => {
+            let heading = ["ACTION", "KIND", "RESOURCE", "WHY"].map(str::to_owned).to_vec();
+            print!("{}", output::table([heading].into_iter().chain(report.resources.iter().map(Row::cells)))?);
+        }
     }
+    output::note(summary(&report, args.delete));
     Ok(ExitCode::from(u8::from(report.refusal.is_some() || (args.delete && !report.complete))))
 }
 
 async fn look(target: &Target) -> anyhow::Result<(Account, Plan)> {
-    say(&format!("Looking for what {} left in {}", target.cluster, target.region));
+    output::note(format_args!("Looking for what {} left in {}", printable(&target.cluster), target.region));
     let account = Account::open(&target.region, Login::default()).await?;
     let survey = survey(&account, target).await?;
     if let Some(failure) = &survey.tagging_failure {
-        say(&format!("warning: using Describe calls alone: {failure}"));
+        output::warning(format_args!("using Describe calls alone: {}", printable(failure)));
     }
     Ok((account, plan(target, &survey)))
 }
@@ -114,10 +122,10 @@ async fn collect(
             plan.doomed().map(|entry| (entry.resource.id.clone(), Row::planned(entry))).collect();
         let mut may_pass = plan.entries.iter().any(|entry| matches!(entry.verdict, Verdict::Wait(_)));
         let mut progressed = false;
-        let progress = ProgressBar::new(rows.len() as u64);
+        let progress = output::progress("Deleting", rows.len());
         sweep(&account, &plan, |resource, outcome| {
             progress.inc(1);
-            progress.suspend(|| say(&format!("{resource}: {outcome}")));
+            progress.suspend(|| output::note(printable(&format!("{resource}: {outcome}"))));
             let row = rows[&resource.id].clone().attempted(&outcome);
             let before = attempts.insert((resource.kind, resource.id.clone()), row);
             // AWS may go on listing what it has deleted. Deleting that again is waiting, not progress.
@@ -125,7 +133,7 @@ async fn collect(
             may_pass |= outcome == Outcome::Deleted || outcome.is_worth_retrying();
         })
         .await;
-        progress.finish_and_clear();
+        drop(progress);
         if !may_pass {
             break;
         }
@@ -151,44 +159,24 @@ async fn collect(
     Ok((plan, rows.into_values().collect()))
 }
 
-fn print(report: &Report, output: Output) -> io::Result<()> {
-    let mut out = io::stdout().lock();
-    match output {
-        Output::Json => {
-            serde_json::to_writer_pretty(&mut out, report)?;
-            writeln!(out)
-        }
-        Output::Table if report.resources.is_empty() => Ok(()),
-        Output::Table => {
-            let mut table = TabWriter::new(out).padding(3);
-            writeln!(table, "ACTION\tKIND\tRESOURCE\tWHY")?;
-            for Row { action, kind, label, reason, .. } in &report.resources {
-                writeln!(table, "{action}\t{kind}\t{}\t{}", printable(label), printable(reason))?;
-            }
-            table.flush()
-        }
-    }
-}
-
 fn summary(report: &Report, deleting: bool) -> String {
     let count = |action| report.resources.iter().filter(|row| row.action == action).count();
     let (doomed, deleted, spared) = (count("delete"), count("deleted"), count("spare"));
     let held = report.resources.len() - doomed - deleted - spared;
     match &report.refusal {
-        Some(why) => format!("Refused: {why}."),
+        Some(why) => format!("{BAD}Refused:{BAD:#} {}.", printable(why)),
         None if report.resources.is_empty() => {
-            format!("Nothing in {} is tagged for {}.", report.region, report.cluster)
+            format!("Nothing in {} is tagged for {}.", report.region, printable(report.cluster))
         }
         None if !deleting && doomed == 0 => format!("Nothing to delete, {held} blocked, {spared} spared."),
         None if !deleting => format!("{doomed} to delete, {held} blocked, {spared} spared. Add --delete to go ahead."),
-        None if report.complete => format!("{deleted} deleted, {spared} spared. Nothing is left to delete."),
-        None => format!("{deleted} deleted, {held} left, {spared} spared. Not finished: run this again to go on."),
+        None if report.complete => {
+            format!("{deleted} deleted, {spared} spared. {GOOD}Nothing is left to delete.{GOOD:#}")
+        }
+        None => format!(
+            "{deleted} deleted, {held} left, {spared} spared. {DOUBTFUL}Not finished:{DOUBTFUL:#} run this again."
+        ),
     }
-}
-
-/// A closed standard error must not end a sweep.
-fn say(line: &str) {
-    let _ = writeln!(io::stderr(), "{}", printable(line));
 }
 
 /// Tags and descriptions are anybody's text, and must not steer a terminal or split a row.
