@@ -55,6 +55,9 @@ fn a_dry_run_says_what_it_would_delete_and_writes_nowhere() {
     workload.delete();
     workload.wait_event("WouldCollect", "1 classic-load-balancer, 1 security-group, 1 volume");
     assert!(!workload.is_held());
+    // The role would refuse a write, so only the audit log shows that none was tried.
+    let writes = sandbox.writes(&workload.namespace);
+    assert!(writes.is_empty(), "{writes:#?}");
     cloud.assert_untouched();
 
     // What a run without dryRun would have left is released by the manual's script.
