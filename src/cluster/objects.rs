@@ -39,18 +39,18 @@ impl Reader<'_> {
 
     /// Every page. A resource that is not found has no objects.
     pub async fn list(&self, namespace: Option<&str>, selector: Option<&str>) -> kube::Result<Vec<Object>> {
-        let listed = match Role::of(&self.resource.name) {
-            Role::Volume => self.list_from(&Api::<PersistentVolume>::all(self.client.clone()), selector).await,
-            _ => self.list_from(&self.metadata_api(namespace), selector).await,
-        };
-        listed.or_else(|error| if status_code(&error) == Some(404) { Ok(Vec::new()) } else { Err(error) })
+        none_if_not_found(self.list_any(namespace, &[selector.map(str::to_owned)]).await)
     }
 
-    /// The objects that match any of `selectors`, each once.
+    /// The objects that match any of `selectors`, each once. A resource that is not found is an error.
     pub async fn list_any(&self, namespace: Option<&str>, selectors: &[Option<String>]) -> kube::Result<Vec<Object>> {
         let mut objects = Vec::new();
         for selector in selectors {
-            objects.extend(self.list(namespace, selector.as_deref()).await?);
+            let selector = selector.as_deref();
+            objects.extend(match Role::of(&self.resource.name) {
+                Role::Volume => self.list_from(&Api::<PersistentVolume>::all(self.client.clone()), selector).await?,
+                _ => self.list_from(&self.metadata_api(namespace), selector).await?,
+            });
         }
         objects.sort_by(|a, b| (a.namespace(), a.name()).cmp(&(b.namespace(), b.name())));
         objects.dedup_by(|a, b| a.uid() == b.uid());
@@ -65,7 +65,7 @@ impl Reader<'_> {
         }
     }
 
-    pub fn metadata_api(&self, namespace: Option<&str>) -> Api<PartialObjectMeta<DynamicObject>> {
+    fn metadata_api(&self, namespace: Option<&str>) -> Api<PartialObjectMeta<DynamicObject>> {
         match namespace.filter(|_| self.resource.namespaced) {
             Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &self.resource.api()),
             None => Api::all_with(self.client.clone(), &self.resource.api()),
@@ -120,6 +120,10 @@ impl Reader<'_> {
         }
         within(self.timeout, call()).await
     }
+}
+
+pub fn none_if_not_found(listed: kube::Result<Vec<Object>>) -> kube::Result<Vec<Object>> {
+    listed.or_else(|error| if status_code(&error) == Some(404) { Ok(Vec::new()) } else { Err(error) })
 }
 
 trait Readable: kube::Resource + DeserializeOwned + Clone + std::fmt::Debug + Send + Sync + 'static {

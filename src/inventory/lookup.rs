@@ -12,7 +12,7 @@ use super::live::{self, CONCURRENT_CALLS};
 use super::{CALL_TIMEOUT, Shared};
 use crate::cluster::client::{describe, status_code};
 use crate::cluster::discovery::{Catalog, Resource};
-use crate::cluster::objects::Reader;
+use crate::cluster::objects::{Reader, none_if_not_found};
 use crate::config::{GroupResource, Mode};
 use crate::protection::{Graph, Object, Role};
 
@@ -132,6 +132,14 @@ impl<'a> Lookup<'a> {
 
     /// Kubernetes reviews no instance when its CRD goes, so a failure here fails the review.
     async fn instances(&mut self, name: &GroupResource) -> anyhow::Result<()> {
+        // Discovery costs more than the list. It is needed only if the CRD, or its served version, is new.
+        let known = self.shared.catalog.load().get(name).filter(|resource| self.shared.watches(resource)).cloned();
+        if let Some(resource) = known {
+            let instances = self.shared.reader(&resource).list_any(None, &self.shared.policy.selectors(name)).await;
+            if !instances.as_ref().is_err_and(|error| status_code(error) == Some(404)) {
+                return self.extend_unless_forbidden(name, instances);
+            }
+        }
         let catalog = self.fresh_catalog().await?;
         let Some(resource) = catalog.get(name).filter(|resource| self.shared.watches(resource)) else {
             self.left_out.push(name.to_string());
@@ -223,7 +231,7 @@ async fn list_protected(
     resource: &Arc<Resource>,
     namespace: Option<&str>,
 ) -> kube::Result<Vec<Object>> {
-    shared.reader(resource).list_any(namespace, &shared.policy.selectors(&resource.name)).await
+    none_if_not_found(shared.reader(resource).list_any(namespace, &shared.policy.selectors(&resource.name)).await)
 }
 
 fn is_forbidden(error: &kube::Error) -> bool {

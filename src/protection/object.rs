@@ -16,20 +16,15 @@ pub struct Object {
     pub volume: Option<Volume>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, Default)]
 pub struct Metadata {
     pub name: String,
     pub generate_name: Option<String>,
     pub namespace: Option<String>,
     pub uid: String,
-    #[serde(deserialize_with = "or_default")]
     pub labels: Labels,
-    #[serde(deserialize_with = "or_default")]
     pub annotations: Annotations,
-    #[serde(rename = "ownerReferences", deserialize_with = "or_default")]
     pub owners: Vec<Owner>,
-    #[serde(deserialize_with = "or_default")]
     pub finalizers: Vec<String>,
     pub deletion_timestamp: Option<Timestamp>,
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::general::{judge_deletion, sent};
+use super::general::judge_deletion;
 use super::review::{Operation, Request};
 use super::{Answer, DEFAULT_TIMEOUT, Deadline, Webhook, before};
 use crate::cluster::client::describe;
@@ -34,7 +34,7 @@ pub async fn review(webhook: &Webhook, request: &Request<'_>, deadline: Deadline
 }
 
 async fn review_named(webhook: &Webhook, request: &Request<'_>, deadline: Deadline<'_>) -> Result<Answer, String> {
-    let body = sent(if request.old.is_some() { &request.old } else { &request.new })?;
+    let body = &if request.has_old() { request.old_object() } else { request.new_object() }?;
     if let Some(items) = body.list_items() {
         let items: Vec<_> = items?.into_iter().map(|item| item.object).collect();
         return Ok(Answer::judged(body.object.clone(), gardener::judge(&webhook.policy, &items)));
@@ -51,7 +51,8 @@ async fn review_named(webhook: &Webhook, request: &Request<'_>, deadline: Deadli
 
 /// All or nothing. The review does not show the caller's selector, so the whole collection is judged.
 async fn review_collection(webhook: &Webhook, request: &Request<'_>, deadline: Deadline<'_>) -> Result<Answer, String> {
-    let item = sent(&request.old).ok().map(|body| &body.object);
+    let item = request.old_object().ok().map(|body| body.object);
+    let item = item.as_ref();
     let collection = Collection {
         resource: request.resource.clone(),
         namespace: request.namespace.to_string(),

@@ -6,25 +6,22 @@ use jiff::Timestamp;
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use kube::Api;
 
-use super::review::{Body, Operation, Request, Sent};
+use super::review::{Body, Operation, Request};
 use super::{Answer, Deadline, Judged, Webhook, before, gardener};
 use crate::cluster::client::status_code;
 use crate::inventory::Lookup;
 use crate::protection::confirmation::Problem;
 use crate::protection::deletion::{self, Deletion};
 use crate::protection::update::Update;
-use crate::protection::{self, Object, Outcome, Protection, Role, Verdict};
+use crate::protection::{self, Outcome, Protection, Role, Verdict};
 
 pub async fn review(webhook: &Webhook, request: &Request<'_>, deadline: Deadline<'_>) -> Answer {
     // The slow paths are boxed, so that the usual review does not carry their state around.
     let answer = match request.operation {
-        Operation::Delete => match sent(&request.old) {
-            Ok(body) if is_of_no_concern(webhook, request, &body.object) => Ok(Answer::Pass("")),
-            Ok(body) => Box::pin(review_deletion(webhook, request, body, deadline)).await,
-            Err(cause) => Err(cause),
-        },
+        Operation::Delete if is_of_no_concern(webhook, request) => Ok(Answer::Pass("")),
+        Operation::Delete => Box::pin(review_deletion(webhook, request, deadline)).await,
         Operation::Update => Box::pin(review_update(webhook, request, deadline)).await,
-        Operation::Create => sent(&request.new).map(|body| {
+        Operation::Create => request.new_object().map(|body| {
             Answer::judged(body.object.clone(), protection::update::judge_creation(&webhook.policy, &body.object))
         }),
         Operation::Connect => Ok(Answer::Pass("")),
@@ -32,25 +29,17 @@ pub async fn review(webhook: &Webhook, request: &Request<'_>, deadline: Deadline
     answer.unwrap_or_else(Answer::Failed)
 }
 
-pub fn sent<'b, 'a>(sent: &'b Sent<'a>) -> Result<&'b Body<'a>, String> {
-    sent.as_ref().ok_or("no object found in admission request")?.as_ref().map_err(Clone::clone)
+/// The usual deletion: no label or rule can protect the object, and nothing protected hangs on it.
+fn is_of_no_concern(webhook: &Webhook, request: &Request) -> bool {
+    let resource = &request.resource;
+    Role::of(resource) == Role::Plain
+        && webhook.policy.rules_for(resource).next().is_none()
+        && !protection::gardener::judges(resource, &request.resource_version)
+        && request.unlabelled_uid().is_some_and(|uid| !webhook.inventory.has_dependents(uid))
 }
 
-/// The usual deletion: not protected, and nothing protected hangs on it.
-fn is_of_no_concern(webhook: &Webhook, request: &Request, object: &Object) -> bool {
-    matches!(object.role(), Role::Plain | Role::Volume)
-        && !object.uid().is_empty()
-        && webhook.policy.protections(object, None).is_empty()
-        && !protection::gardener::covers(object, &request.resource_version)
-        && !webhook.inventory.has_dependents(object.uid())
-}
-
-async fn review_deletion(
-    webhook: &Webhook,
-    request: &Request<'_>,
-    body: &Body<'_>,
-    deadline: Deadline<'_>,
-) -> Result<Answer, String> {
+async fn review_deletion(webhook: &Webhook, request: &Request<'_>, deadline: Deadline<'_>) -> Result<Answer, String> {
+    let body = &request.old_object()?;
     let root = &body.object;
     // When two entries deny, the API server passes on either answer. So both give the same one.
     if webhook.policy.includes_gardener()
@@ -108,7 +97,7 @@ async fn is_registered(webhook: &Webhook, deadline: Deadline<'_>) -> bool {
 }
 
 async fn review_update(webhook: &Webhook, request: &Request<'_>, deadline: Deadline<'_>) -> Result<Answer, String> {
-    let (policy, old, new) = (&*webhook.policy, &sent(&request.old)?.object, &sent(&request.new)?.object);
+    let (policy, old, new) = (&*webhook.policy, &request.old_object()?.object, &request.new_object()?.object);
     let update = Update { old, new, actor: &request.actor };
     let mut lookup = webhook.inventory.lookup();
     let lookups = async {

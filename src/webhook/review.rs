@@ -1,16 +1,15 @@
-//! Decodes an AdmissionReview in one pass. Metadata is read; specs, data and managed fields are skipped.
+//! Decodes an AdmissionReview in one pass. Objects stay borrowed text until a verdict needs them.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use axum::http::HeaderValue;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use crate::cluster::objects;
 use crate::config::{GroupResource, or_default};
-use crate::protection::{Actor, Metadata, Object, Role};
+use crate::protection::{Actor, LABEL, Metadata, Object, Role};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, serde::Serialize)]
 pub enum Version {
@@ -43,12 +42,12 @@ pub struct Request<'a> {
     pub actor: Actor<'a>,
     pub dry_run: bool,
     pub asks_to_orphan: Option<bool>,
-    pub old: Sent<'a>,
-    pub new: Sent<'a>,
+    old: Sent<'a>,
+    new: Sent<'a>,
 }
 
 /// An object in a request. It may be undecodable without spoiling a review that does not look at it.
-pub type Sent<'a> = Option<Result<Body<'a>, String>>;
+type Sent<'a> = Option<Result<WireObject<'a>, String>>;
 
 pub struct Body<'a> {
     pub object: Arc<Object>,
@@ -109,20 +108,44 @@ fn parse<'a, T: Deserialize<'a>>(raw: &'a RawValue) -> Result<T, String> {
     serde_json::from_str(raw.get()).map_err(|error| format!("cannot decode the object: {}", explain(&error)))
 }
 
-fn parse_or_default<T: DeserializeOwned + Default>(raw: Option<&RawValue>) -> Result<T, String> {
+fn parse_or_default<'a, T: Deserialize<'a> + Default>(raw: Option<&'a RawValue>) -> Result<T, String> {
     raw.map_or_else(|| Ok(T::default()), parse)
+}
+
+impl<'a> Request<'a> {
+    pub fn has_old(&self) -> bool {
+        self.old.is_some()
+    }
+
+    pub fn old_object(&self) -> Result<Body<'a>, String> {
+        self.read(&self.old)
+    }
+
+    pub fn new_object(&self) -> Result<Body<'a>, String> {
+        self.read(&self.new)
+    }
+
+    /// The old object's UID, if a glance shows that it lacks Holdfast's label. Allocates nothing.
+    pub fn unlabelled_uid(&self) -> Option<&str> {
+        let metadata = self.old.as_ref()?.as_ref().ok()?.metadata.as_ref()?;
+        // An escape could spell the label another way.
+        let maybe_labelled = metadata.labels.is_some_and(|raw| raw.get().contains(LABEL) || raw.get().contains('\\'));
+        Some(&*metadata.uid.0).filter(|uid| !uid.is_empty() && !maybe_labelled)
+    }
+
+    fn read(&self, sent: &Sent<'a>) -> Result<Body<'a>, String> {
+        let object = sent.as_ref().ok_or("no object found in admission request")?.as_ref()?;
+        object.read(&self.resource, &self.kind)
+    }
 }
 
 impl Body<'_> {
     /// The objects in a List, or `None` if this is not one.
     pub fn list_items(&self) -> Option<Result<Vec<Self>, String>> {
         // A kind such as AccessList is an object in its own right, and has a name.
-        let is_list = self.object.kind.ends_with("List") && self.object.name().is_empty();
-        is_list.then(|| {
-            let items: Vec<WireObject> = self.items.map_or_else(|| Ok(Vec::new()), parse)?;
-            let kind = self.object.kind.trim_end_matches("List");
-            items.into_iter().map(|item| item.into_body(&self.object.resource, kind)).collect()
-        })
+        let kind = self.object.kind.strip_suffix("List").filter(|_| self.object.name().is_empty())?;
+        let items = parse_or_default::<Vec<WireObject>>(self.items);
+        Some(items.and_then(|items| items.iter().map(|item| item.read(&self.object.resource, kind)).collect()))
     }
 }
 
@@ -202,18 +225,31 @@ enum Propagation {
 struct WireObject<'a> {
     #[serde(default)]
     kind: Text<'a>,
-    metadata: Option<Metadata>,
+    metadata: Option<WireMetadata<'a>>,
     spec: Option<&'a RawValue>,
     status: Option<&'a RawValue>,
     items: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct WireMetadata<'a> {
+    name: Text<'a>,
+    uid: Text<'a>,
+    namespace: Option<&'a RawValue>,
+    generate_name: Option<&'a RawValue>,
+    labels: Option<&'a RawValue>,
+    annotations: Option<&'a RawValue>,
+    owner_references: Option<&'a RawValue>,
+    finalizers: Option<&'a RawValue>,
+    deletion_timestamp: Option<&'a RawValue>,
 }
 
 impl<'a, O> Review<'a, O> {
     fn into_request(self, read: impl Fn(O) -> Result<WireObject<'a>, String>) -> Request<'a> {
         let wire = self.request;
         let resource = GroupResource::new(&wire.resource.group.0, &wire.resource.resource.0);
-        let sent = |object: Option<O>| object.map(|object| read(object)?.into_body(&resource, &wire.kind.kind.0));
-        let (old, new) = (sent(wire.old_object), sent(wire.object));
+        let (old, new) = (wire.old_object.map(&read), wire.object.map(&read));
         let asks_to_orphan = wire.options.and_then(|options| {
             options.orphan_dependents.or(options.propagation_policy.map(|policy| policy == Propagation::Orphan))
         });
@@ -237,7 +273,7 @@ impl<'a, O> Review<'a, O> {
 }
 
 impl<'a> WireObject<'a> {
-    fn into_body(self, resource: &GroupResource, requested_kind: &str) -> Result<Body<'a>, String> {
+    fn read(&self, resource: &GroupResource, requested_kind: &str) -> Result<Body<'a>, String> {
         #[derive(Default, Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct ClaimSpec {
@@ -247,9 +283,9 @@ impl<'a> WireObject<'a> {
         if self.metadata.is_none() && self.kind.0.is_empty() {
             return Err("cannot decode the object: it has neither kind nor metadata".to_owned());
         }
-        let kind = if self.kind.0.is_empty() { requested_kind.to_owned() } else { self.kind.0.into_owned() };
-        let mut object =
-            Object { resource: resource.clone(), kind, metadata: self.metadata.unwrap_or_default(), volume: None };
+        let kind = if self.kind.0.is_empty() { requested_kind } else { &self.kind.0 }.to_owned();
+        let metadata = self.metadata.as_ref().map_or_else(|| Ok(Metadata::default()), WireMetadata::read)?;
+        let mut object = Object { resource: resource.clone(), kind, metadata, volume: None };
         let mut bound_volume = None;
         match object.role() {
             Role::Volume => {
@@ -261,5 +297,21 @@ impl<'a> WireObject<'a> {
             _ => {}
         }
         Ok(Body { object: Arc::new(object), bound_volume, items: self.items })
+    }
+}
+
+impl WireMetadata<'_> {
+    fn read(&self) -> Result<Metadata, String> {
+        Ok(Metadata {
+            name: self.name.0.to_string(),
+            generate_name: parse_or_default(self.generate_name)?,
+            namespace: parse_or_default(self.namespace)?,
+            uid: self.uid.0.to_string(),
+            labels: parse_or_default(self.labels)?,
+            annotations: parse_or_default(self.annotations)?,
+            owners: parse_or_default(self.owner_references)?,
+            finalizers: parse_or_default(self.finalizers)?,
+            deletion_timestamp: parse_or_default(self.deletion_timestamp)?,
+        })
     }
 }

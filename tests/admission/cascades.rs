@@ -70,6 +70,13 @@ fn a_crd_is_refused_for_one_protected_instance() {
     let denial = refused(delete(&sandbox, &crd, "Orphan"), &expected);
     instances.iter().for_each(|instance| assert_untouched(&sandbox, instance));
 
+    let version = |name: &str, served: bool| {
+        crd["spec"]["versions"][0].clone().with(json!({"name": name, "served": served, "storage": !served}))
+    };
+    alice.patch(&crd, json!({"spec": {"versions": [version("v1", false), version("v2", true)]}})).ok();
+    eventually("the new version is served", || alice.request("GET", "/apis/cascade.example.com/v2", None).is_ok());
+    refused(dry_run(&alice, &crd), &expected);
+
     paste(&alice, &denial);
     alice.delete(&crd).ok();
     wait_gone(&sandbox, &crd);

@@ -47,6 +47,12 @@ fn every_recorded_review_gets_its_verdict_in_both_versions() {
 }
 
 #[test]
+fn a_label_spelled_with_escapes_still_protects() {
+    let review = recorded("delete-configmap").replace(LABEL, r"holdfast.dev\/\u0070rotected");
+    assert_eq!(cluster().review(ROUTE, review).ok()["response"]["status"]["code"], 403);
+}
+
+#[test]
 fn a_body_that_is_no_review_is_refused_with_the_cause_and_without_its_content() {
     let sandbox = cluster();
     let nested = format!(r#"{{"request": {{"object": {}"#, "[".repeat(200_000));

@@ -212,7 +212,10 @@ where
     K: kube::Resource + Clone + std::fmt::Debug + serde::de::DeserializeOwned + Send + 'static,
 {
     let only = watcher::Config::default().fields(&format!("metadata.name={name}"));
-    watcher(api, only).default_backoff().filter_map(|event| std::future::ready(event.ok().map(drop)))
+    // Each attempt to list begins with `Init`, which would reset the backoff.
+    let begins = |event: &watcher::Result<watcher::Event<K>>| matches!(event, Ok(watcher::Event::Init));
+    let events = watcher(api, only).filter(move |event| std::future::ready(!begins(event)));
+    events.default_backoff().filter_map(|event| std::future::ready(event.ok().map(drop)))
 }
 
 /// Whether a write went through. Losing a race is no error.
