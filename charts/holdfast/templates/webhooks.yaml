@@ -25,6 +25,8 @@ metadata:
   annotations:
     {{- /* `holdfast list` reads the rules here. */}}
     holdfast.dev/protection: {{ toJson .Values.protection | quote }}
+    {{- /* Otherwise AKS rewrites the namespace selectors, and the next upgrade conflicts with it. */}}
+    admissions.enforcer/disabled: "true"
     {{- if eq .Values.tls.mode "cert-manager" }}
     cert-manager.io/inject-ca-from: {{ printf "%s/%s" .Release.Namespace (include "holdfast.fullname" .) | quote }}
     {{- end }}
