@@ -99,7 +99,7 @@ serviceAccount:
 resources:
   requests:
     cpu: 50m
-    memory: 128Mi
+    memory: 96Mi
   limits:
     memory: 384Mi
 
