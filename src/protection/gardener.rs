@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::confirmation::Problem;
-use super::object::{Object, Role};
+use super::object::{Object, Role, parse_bool};
 use super::policy::{Policy, Protection, Source};
 use super::verdict::{Act, Verdict};
 use crate::config::{GroupResource, Level};
@@ -43,12 +43,11 @@ pub fn covers(object: &Object, version: &str) -> bool {
     judges(&object.resource, version) && (object.role() != Role::Definition || object.label(LABEL) == Some("true"))
 }
 
-/// The spellings are those of Go's `strconv.ParseBool`.
 pub fn check(object: &Object) -> Result<(), Problem> {
-    match object.metadata.annotations.gardener_confirmation.as_deref() {
-        Some("1" | "t" | "T" | "TRUE" | "true" | "True") => Ok(()),
-        None | Some("0" | "f" | "F" | "FALSE" | "false" | "False") => Err(Problem::Absent),
-        Some(_) => Err(Problem::Malformed),
+    match object.metadata.annotations.gardener_confirmation.as_deref().map(parse_bool) {
+        Some(Some(true)) => Ok(()),
+        Some(Some(false)) | None => Err(Problem::Absent),
+        Some(None) => Err(Problem::Malformed),
     }
 }
 

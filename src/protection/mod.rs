@@ -19,6 +19,6 @@ pub mod examples;
 mod simulation;
 
 pub use graph::Graph;
-pub use object::{Annotations, Claim, Metadata, Object, Owner, Role, Volume};
+pub use object::{Annotations, Claim, Metadata, Object, Owner, Role, Volume, parse_bool};
 pub use policy::{Installation, LABEL, Policy, Protection, Source};
 pub use verdict::{Act, Actor, Blocker, Objection, Outcome, Verdict};

@@ -49,6 +49,15 @@ impl Annotations {
     pub const GARDENER_CONFIRMATION: &str = "confirmation.gardener.cloud/deletion";
 }
 
+/// Reads another project's annotation as Go's `strconv.ParseBool` does.
+pub fn parse_bool(text: &str) -> Option<bool> {
+    match text {
+        "1" | "t" | "T" | "TRUE" | "true" | "True" => Some(true),
+        "0" | "f" | "F" | "FALSE" | "false" | "False" => Some(false),
+        _ => None,
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Owner {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::api::{CLUSTER_GROUP, Cluster, ControlPlaneRef, Infrastructure};
 use super::resource::{ControlPlane, Tasks};
 use crate::config::AwsGc;
+use crate::protection::parse_bool;
 use crate::reconcile::View;
 
 pub const FINALIZER: &str = "holdfast.dev/aws-gc";
@@ -167,13 +168,9 @@ fn given(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.to_owned())
 }
 
-/// The spellings of Go's `strconv.ParseBool`.
 fn enabled(annotation: Option<&str>) -> Result<bool, String> {
-    match annotation {
-        None | Some("1" | "t" | "T" | "true" | "True" | "TRUE") => Ok(true),
-        Some("0" | "f" | "F" | "false" | "False" | "FALSE") => Ok(false),
-        Some(other) => Err(format!("the annotation {ENABLED} must be true or false, not {other:?}")),
-    }
+    let Some(text) = annotation else { return Ok(true) };
+    parse_bool(text).ok_or_else(|| format!("the annotation {ENABLED} must be true or false, not {text:?}"))
 }
 
 /// A list cannot name volumes, so a cluster that has one keeps them.

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::api::Shoot;
-use crate::protection::{Annotations, gardener};
+use crate::protection::{Annotations, gardener, parse_bool};
 use crate::reconcile::{ApiError, Failure, Objects, View};
 
 const CONFIRMATION: &str = Annotations::GARDENER_CONFIRMATION;
@@ -23,8 +23,7 @@ impl View<Shoot> {
     }
 
     pub fn is_confirmed_by_another(&self) -> bool {
-        !self.has_own_confirmation()
-            && matches!(self.annotation(CONFIRMATION), Some("1" | "t" | "T" | "TRUE" | "true" | "True"))
+        !self.has_own_confirmation() && self.annotation(CONFIRMATION).and_then(parse_bool) == Some(true)
     }
 }
 
