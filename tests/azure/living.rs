@@ -76,7 +76,7 @@ fn a_pause_stops_the_operator_before_a_move_may_start() {
 
     site.admin.patch(&site.owner, json!({"spec": {"paused": false}})).ok();
     site.until_policy(&site.group(), "manage");
-    assert_eq!(site.annotation(&cluster, BLOCK_MOVE), "true");
+    site.until("a move waits again", |site| site.annotation(&cluster, BLOCK_MOVE) == "true");
 }
 
 #[test]

@@ -27,7 +27,7 @@ impl Cluster {
         sandbox.kill_replicas();
         admin.delete(&webhook_configuration());
         admin.helm(&["uninstall", NAME, "--namespace", NAMESPACE, "--ignore-not-found"]).ok();
-        admin.delete(&tls_secret());
+        admin.request("DELETE", &admin.collection_path("v1", "Secret", NAMESPACE), None);
         admin.delete(&lease());
         eventually("the release's namespace is usable", || {
             admin.create(&own_namespace());
