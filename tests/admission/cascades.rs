@@ -29,7 +29,7 @@ fn a_namespace_loses_nothing_until_confirmed_and_then_drains_past_the_lapse() {
     contents.iter().for_each(|object| assert_untouched(&sandbox, object));
 
     alice.holdfast(&["confirm", "namespace", &ns, "--cascade", "--yes"]).ok();
-    dry_run(&alice, &namespace(&ns)).ok();
+    alice.dry_run(&namespace(&ns)).ok();
     // Aged to lapse within 4 s. The namespace controller starts after 5.
     eventually("the deletion is admitted in time", || {
         alice
@@ -46,7 +46,7 @@ fn a_namespace_with_nothing_protected_just_goes() {
     let ns = sandbox.namespace("plain");
     let shallow = config_map(&ns, "shallow").labelled("rule", "shallow").create(&sandbox);
     sandbox.alice().create_all(&[claim(&ns, "data"), secret(&ns, "key").labelled(LABEL, "false")]);
-    dry_run(&sandbox.alice(), &namespace(&ns)).ok();
+    sandbox.alice().dry_run(&namespace(&ns)).ok();
 
     paste(&sandbox.alice(), &refused(sandbox.alice().delete(&shallow), &["rule shallow"]));
     sandbox.alice().delete(&namespace(&ns)).ok();
@@ -65,7 +65,7 @@ fn a_crd_is_refused_for_one_protected_instance() {
     let expected = ["would destroy 1 protected object:", &format!("→ Database {ns}/orders")];
     refused(alice.delete(&crd), &expected);
     refused(alice.delete(&namespace(&ns)), &["Database orders"]);
-    confirm(&alice, &alice.get(&crd).ok());
+    alice.confirm(&alice.get(&crd).ok());
     refused(alice.delete(&crd), &expected);
     let denial = refused(delete(&sandbox, &crd, "Orphan"), &expected);
     instances.iter().for_each(|instance| assert_untouched(&sandbox, instance));
@@ -75,7 +75,7 @@ fn a_crd_is_refused_for_one_protected_instance() {
     };
     alice.patch(&crd, json!({"spec": {"versions": [version("v1", false), version("v2", true)]}})).ok();
     eventually("the new version is served", || alice.request("GET", "/apis/cascade.example.com/v2", None).is_ok());
-    refused(dry_run(&alice, &crd), &expected);
+    refused(alice.dry_run(&crd), &expected);
 
     paste(&alice, &denial);
     alice.delete(&crd).ok();
@@ -117,7 +117,7 @@ fn a_grandparent_is_refused_unless_it_orphans() {
     wait_gone(&sandbox, &grandparent);
     [&parent, &child].into_iter().for_each(|object| assert_untouched(&sandbox, object));
 
-    confirm(&sandbox.alice(), &child);
+    sandbox.alice().confirm(&child);
     delete(&sandbox, &parent, "Foreground").ok();
     [&child, &parent].into_iter().for_each(|object| wait_gone(&sandbox, object));
 }
@@ -158,7 +158,7 @@ fn a_namespaces_new_label_reaches_the_owners_in_it() {
     let (alice, ns) = (sandbox.alice(), sandbox.namespace("promoted"));
     let owner = config_map(&ns, "owner").create(&sandbox);
     secret(&ns, "key").owned_by(&[&owner]).create(&sandbox);
-    dry_run(&alice, &owner).ok();
+    alice.dry_run(&owner).ok();
     alice.patch(&namespace(&ns), label("env", Some("prod"))).ok();
     refused(alice.delete(&namespace(&ns)), &["rule production"]);
     wait_refused(&sandbox, &owner);
@@ -175,7 +175,7 @@ fn a_protected_volume_holds_its_claim_under_delete_and_not_under_retain() {
     }
 
     alice.patch(&volume, json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}})).ok();
-    dry_run(&alice, &claim).ok();
+    alice.dry_run(&claim).ok();
     alice.delete(&namespace(&ns)).ok();
     wait_gone(&sandbox, &namespace(&ns));
     assert_untouched(&sandbox, &volume);

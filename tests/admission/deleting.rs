@@ -15,7 +15,7 @@ fn kubectl_is_refused_until_the_printed_command_is_run() {
 
     let forced = alice.kubectl(&["delete", "cm", "data", "-n", &ns, "--force", "--grace-period=0"]).failed();
     mentions(&forced, &["(Forbidden)"]);
-    refused(dry_run(&alice, &map), &[]);
+    refused(alice.dry_run(&map), &[]);
     let denial = alice.kubectl(&["delete", "cm", "data", "-n", &ns]).failed();
     mentions(
         &denial,
@@ -44,7 +44,7 @@ fn a_deletion_straight_after_its_confirmation_always_passes() {
     let (alice, ns) = (sandbox.alice(), sandbox.namespace("race"));
     for round in 0..50 {
         let map = config_map(&ns, &format!("map-{round}")).protected().create(&sandbox);
-        confirm(&alice, &map);
+        alice.confirm(&map);
         alice.delete(&map).ok();
     }
 }
@@ -124,7 +124,7 @@ fn a_terminating_object_may_be_deleted_again_and_lose_its_last_finalizer() {
         .protected()
         .with(json!({"metadata": {"finalizers": ["example.com/hold"]}}))
         .create(&sandbox);
-    confirm(&alice, &map);
+    alice.confirm(&map);
     alice.delete(&map).ok();
 
     alice.patch(&map, annotation(CONFIRMATION, "revoked")).ok();
@@ -143,7 +143,7 @@ fn a_kubelet_finishes_a_graceful_deletion_and_eviction_is_out_of_reach() {
     let as_kubelet = |pod: &Value| json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}});
 
     refused(alice.delete(&pod), &[]);
-    confirm(&alice, &pod);
+    alice.confirm(&pod);
     alice.delete(&pod).ok();
     alice.patch(&pod, annotation(CONFIRMATION, "revoked")).ok();
     alice.delete_with(&pod, as_kubelet(&pod)).ok();
@@ -193,7 +193,7 @@ fn helm_cannot_drop_or_uninstall_a_protected_object_and_an_event_says_why() {
         &["alice was refused", &format!("holdfast confirm configmaps/orders -n {ns}")],
     );
 
-    confirm(&alice, &map);
+    alice.confirm(&map);
     alice.helm(&["uninstall", "shop", "-n", &ns]).ok();
     assert!(!alice.exists(&map));
 }
@@ -226,7 +226,7 @@ fn the_namespace_controller_is_not_exempt_and_carries_on_once_confirmed() {
     eventually("the Event is in default", || {
         sandbox.admin().list("events.k8s.io/v1", "Event", "default").iter().any(about_it)
     });
-    confirm(&sandbox.alice(), &map);
+    sandbox.alice().confirm(&map);
     wait_gone(&sandbox, &namespace(&ns));
 }
 
@@ -252,7 +252,7 @@ fn an_object_that_escapes_to_twelve_megabytes_in_a_review_is_handled() {
     let map =
         config_map(&ns, "angles").protected().with(json!({"data": {"text": "<".repeat(1_040_000)}})).create(&sandbox);
     refused(sandbox.alice().patch(&map, label(LABEL, None)), &[]);
-    confirm(&sandbox.alice(), &map);
+    sandbox.alice().confirm(&map);
     sandbox.alice().delete(&map).ok();
 }
 

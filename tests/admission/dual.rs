@@ -11,7 +11,7 @@ fn the_printed_command_signs_for_whoever_runs_it() {
     let (alice, bob, ns) = (sandbox.alice(), sandbox.bob(), sandbox.namespace("dual"));
     let map = config_map(&ns, "data").labelled(LABEL, "dual").create(&sandbox);
 
-    confirm(&alice, &map);
+    alice.confirm(&map);
     paste(&bob, &refused(alice.delete(&map), &["lacks holdfast.dev/confirmed-by", "have someone else run"]));
     refused(bob.delete(&map), &["your own"]);
     refused(bob.patch(&map, label(LABEL, Some("true"))), &["your own"]);

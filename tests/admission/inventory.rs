@@ -68,7 +68,7 @@ fn crds_come_and_go_in_more_numbers_than_one_connection_can_watch() {
         wait_refused(&sandbox, &owner);
         eventually("both are in the inventory", || gauge(&sandbox, "objects") == 2.0);
 
-        confirm(&sandbox.alice(), &child);
+        sandbox.alice().confirm(&child);
         sandbox.alice().delete(&crds[59]).ok();
         wait_gone(&sandbox, &crds[59]);
         eventually(&format!("round {round} is forgotten"), || gauge(&sandbox, "objects") == 0.0);
@@ -107,7 +107,7 @@ fn narrowed_rights_a_forbidden_resource_and_a_dead_api_block_nothing_else() {
     // What is not watched is left out of cascades, and its own review still stands.
     let (owner, unwatched) = family(&sandbox, "v1", "ServiceAccount");
     refused(alice.delete(&unwatched), &[]);
-    let reply = dry_run(&alice, &namespace(owner["metadata"]["namespace"].as_str().unwrap()));
+    let reply = alice.dry_run(&namespace(owner["metadata"]["namespace"].as_str().unwrap()));
     mentions(&reply.warnings.concat(), &["cannot read dead.example.com/v1, services"]);
     reply.ok();
     assert!(sandbox.calls().iter().all(|call| call.code != 403 || call.resource == "services"));

@@ -26,7 +26,7 @@ fn warn_mode_refuses_nothing_even_with_holdfast_down() {
     let objects =
         alice.create_all(&[config_map(&ns, "a").protected(), config_map(&ns, "b").protected(), secret(&ns, "c")]);
     for reply in
-        [dry_run(&alice, &namespace(&ns)), alice.patch(&objects[0], label(LABEL, None)), dry_run(&alice, &objects[2])]
+        [alice.dry_run(&namespace(&ns)), alice.patch(&objects[0], label(LABEL, None)), alice.dry_run(&objects[2])]
     {
         mentions(&reply.warnings.concat(), &["Holdfast would refuse this"]);
         reply.ok();

@@ -17,9 +17,9 @@ fn retries_fold_into_one_event_and_dry_runs_send_none() {
             .metric("holdfast_reviews_total", &[("rule", "counted"), ("verdict", verdict), ("dry_run", dry_run)])
     };
 
-    refused(dry_run(&sandbox.bob(), &key), &[]);
+    refused(sandbox.bob().dry_run(&key), &[]);
     (0..10).for_each(|_| drop(refused(alice.delete(&key), &[])));
-    confirm(&alice, &key);
+    alice.confirm(&key);
     alice.delete(&key).ok();
 
     assert_eq!(

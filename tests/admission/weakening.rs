@@ -57,7 +57,7 @@ fn an_object_cannot_be_relabelled_out_of_a_rule() {
         alice.patch(&object, label("tier", Some("critical"))).ok();
         alice.patch(&object, label("other", Some("label"))).ok();
         refused(alice.patch(&object, label("tier", Some("low"))), &["rule critical"]);
-        confirm(&alice, &object);
+        alice.confirm(&object);
         alice.patch(&object, label("tier", None)).ok();
     }
 }
@@ -89,7 +89,7 @@ fn a_protected_volume_keeps_its_reclaim_policy_and_its_claim() {
         refused(change(json!({"persistentVolumeReclaimPolicy": "Delete"})), &["reclaim policy"]);
         refused(change(json!({"claimRef": {"name": "other", "uid": "other"}})), &["changing the claim"]);
         refused(change(json!({"claimRef": null})), &["changing the claim"]);
-        confirm(&alice, &volume);
+        alice.confirm(&volume);
         change(json!({"persistentVolumeReclaimPolicy": "Delete"})).ok();
     }
 }

@@ -65,7 +65,7 @@ fn a_protected_services_endpoints_come_and_go() {
     assert_eq!(slice["metadata"]["labels"][LABEL], "true");
     alice.delete(&slice).ok();
 
-    confirm(&alice, &service);
+    alice.confirm(&service);
     alice.delete(&service).ok();
     wait_for(&sandbox, "discovery.k8s.io/v1", "EndpointSlice", &ns, 0);
     wait_for(&sandbox, "v1", "Endpoints", &ns, 0);

@@ -1,9 +1,10 @@
 //! The sandbox that admission and command tests share, and the words in which they are written.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use serde_json::{Value, json};
 
-use crate::sandbox::{Client, Reply, Sandbox, Shared, eventually, merged, object};
+use crate::sandbox::{Client, Reply, Sandbox, Shared, eventually, merged, object, protected};
+pub use crate::sandbox::{confirmation, confirmation_at};
 
 pub const LABEL: &str = "holdfast.dev/protected";
 pub const CONFIRMATION: &str = "holdfast.dev/confirm-deletion";
@@ -36,7 +37,7 @@ pub trait Building: Sized {
     }
 
     fn protected(self) -> Value {
-        self.labelled(LABEL, "true")
+        protected(self.with(json!({})))
     }
 
     fn owned_by(self, owners: &[&Value]) -> Value {
@@ -124,26 +125,8 @@ pub fn nobody() -> Value {
     config_map("", "nobody").with(json!({"metadata": {"uid": "00000000-0000-0000-0000-000000000000"}}))
 }
 
-/// The patch that confirms `object` as of `at`.
-pub fn confirmation_at(object: &Value, at: Timestamp) -> Value {
-    annotation(CONFIRMATION, &format!("{}@{at:.0}", object["metadata"]["uid"].as_str().unwrap()))
-}
-
-pub fn confirmation(object: &Value) -> Value {
-    confirmation_at(object, Timestamp::now())
-}
-
 pub fn signed_confirmation(object: &Value, signer: &str) -> Value {
     confirmation(object).with(annotation(CONFIRMED_BY, signer))
-}
-
-#[track_caller]
-pub fn confirm(user: &Client, object: &Value) {
-    user.patch(object, confirmation(object)).ok();
-}
-
-pub fn dry_run(user: &Client, object: &Value) -> Reply {
-    user.delete_with(object, json!({"dryRun": ["All"]}))
 }
 
 /// Asserts a denial by Holdfast that mentions each of `parts`, and returns its text.
@@ -174,7 +157,7 @@ pub fn paste(user: &Client, denial: &str) {
 /// Owner edges are eventually consistent. Waits until a dry run is refused.
 #[track_caller]
 pub fn wait_refused(sandbox: &Sandbox, root: &Value) {
-    eventually(&format!("deleting {} is refused", name(root)), || dry_run(&sandbox.admin(), root).code == 403);
+    eventually(&format!("deleting {} is refused", name(root)), || sandbox.admin().dry_run(root).code == 403);
 }
 
 #[track_caller]

@@ -149,7 +149,7 @@ fn a_cluster_with_a_protected_group_is_refused_until_the_group_is_disowned() {
     let mut site = Site::new(&sandbox);
     let cluster = site.managed_cluster();
     site.admin.patch(&site.group(), json!({"metadata": {"labels": {RULED: "true"}}})).ok();
-    let rehearse = |site: &Site| site.admin.delete_with(&cluster, json!({"dryRun": ["All"]})).code;
+    let rehearse = |site: &Site| site.admin.dry_run(&cluster).code;
     site.until("the webhook refuses", |site| rehearse(site) == 403);
 
     site.admin.patch(&site.group(), json!({"metadata": {"ownerReferences": null}})).ok();

@@ -11,8 +11,7 @@ use crate::Size;
 use crate::baseline::{Baseline, Kind};
 use crate::load::{Cost, settle};
 use crate::report::{Finding, Target, median};
-use crate::sandbox::{Client, NAME, NAMESPACE, Reply, Sandbox, eventually, merged, object};
-use crate::scale::protected;
+use crate::sandbox::{Client, NAME, NAMESPACE, Sandbox, eventually, merged, object, protected};
 
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 
@@ -24,16 +23,13 @@ pub fn measure(size: Size) -> Vec<Finding> {
         namespaces.each_ref().map(|it| admin.create(&fields(object("v1", "ConfigMap", it, name))).ok())
     };
     let (unprotected, confirmed) = (create("unprotected", |it| it), create("confirmed", protected));
-    for map in &confirmed {
-        let confirmation = format!("{}@{:.0}", map["metadata"]["uid"].as_str().unwrap(), jiff::Timestamp::now());
-        admin.patch(map, json!({"metadata": {"annotations": {"holdfast.dev/confirm-deletion": confirmation}}})).ok();
-    }
+    confirmed.iter().for_each(|map| admin.confirm(map));
 
     let canaries = create("canary", protected);
     share_out_entries(&sandbox, &namespaces[0], &namespaces[1], floor.address.port());
     install_policy(&admin, &namespaces[2]);
     eventually("only Holdfast and the policy refuse, each in its namespace", || {
-        let [holdfast, floor, policy, none] = canaries.each_ref().map(|canary| dry_run(&admin, canary));
+        let [holdfast, floor, policy, none] = canaries.each_ref().map(|canary| admin.dry_run(canary));
         holdfast.message().contains("kubectl annotate")
             && policy.message().contains("ValidatingAdmissionPolicy")
             && (floor.is_ok() && none.is_ok())
@@ -61,11 +57,6 @@ pub fn measure(size: Size) -> Vec<Finding> {
     [("an unprotected", unprotected), ("a confirmed", confirmed)].map(report).into()
 }
 
-/// A dry run passes all of admission, and leaves out the Event and the write to etcd.
-pub fn dry_run(user: &Client, object: &Value) -> Reply {
-    user.delete_with(object, json!({"dryRun": ["All"]}))
-}
-
 /// In shuffled turns, so that none always follows the same other.
 fn time_deletes(user: &Client, objects: &[Value; 4], count: usize) -> [Vec<Duration>; 4] {
     let (mut random, mut turns, mut times) = (fastrand::Rng::with_seed(0), [0, 1, 2, 3], <[Vec<_>; 4]>::default());
@@ -73,7 +64,7 @@ fn time_deletes(user: &Client, objects: &[Value; 4], count: usize) -> [Vec<Durat
         random.shuffle(&mut turns);
         for turn in turns {
             let start = Instant::now();
-            dry_run(user, &objects[turn]).ok();
+            user.dry_run(&objects[turn]).ok();
             times[turn].push(start.elapsed());
         }
     }

@@ -6,17 +6,12 @@ use std::time::{Duration, Instant};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::latency::dry_run;
 use crate::load::{Cost, settle};
 use crate::report::{Finding, Target, median};
 use crate::reviews::against_the_floor;
 use crate::sandbox::client::in_parallel;
-use crate::sandbox::{Call, Crd, Helm, Launch, Replica, Sandbox, eventually, merged, object};
+use crate::sandbox::{Call, Crd, Helm, Launch, Replica, Sandbox, eventually, merged, object, protected};
 use crate::{ROUNDS, Size};
-
-pub fn protected(object: Value) -> Value {
-    merged(object, json!({"metadata": {"labels": {"holdfast.dev/protected": "true"}}}))
-}
 
 fn owned_by(owner: &Value, object: Value) -> Value {
     let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
@@ -35,7 +30,7 @@ fn wait_for_inventory(sandbox: &Sandbox, api_version: &str, kind: &str) {
     let (admin, namespace) = (sandbox.admin(), sandbox.namespace("marker"));
     let owner = admin.create(&object("v1", "ConfigMap", &namespace, "owner")).ok();
     admin.create(&protected(owned_by(&owner, object(api_version, kind, &namespace, "dependent")))).ok();
-    eventually("the inventory has caught up", || dry_run(&admin, &owner).code == 403);
+    eventually("the inventory has caught up", || admin.dry_run(&owner).code == 403);
     settle(sandbox);
 }
 
@@ -89,7 +84,7 @@ fn namespace_verdict(sandbox: &Sandbox, measure: String, namespace: &str, code: 
     let (mut times, mut total) = (Vec::new(), Cost::default());
     for _ in 0..ROUNDS {
         let cost = Cost::of(&sandbox.replica(), 1, || {
-            let reply = dry_run(&admin, &namespace);
+            let reply = admin.dry_run(&namespace);
             assert_eq!(reply.code, code, "{reply}");
         });
         times.push(cost.wall);

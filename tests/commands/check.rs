@@ -9,7 +9,7 @@ fn a_deletable_object_passes_and_stays_in_place() {
     let sandbox = cluster();
     let (alice, ns) = (sandbox.alice(), sandbox.namespace("check"));
     let objects = alice.create_all(&[config_map(&ns, "plain"), config_map(&ns, "confirmed").protected()]);
-    confirm(&alice, &objects[1]);
+    alice.confirm(&objects[1]);
 
     let expected = format!("ConfigMap {ns}/plain: passes\nConfigMap {ns}/confirmed: passes\n");
     for words in [["cm", "plain", "confirmed"].as_slice(), &["ConfigMap/plain", "configmaps/confirmed"]] {

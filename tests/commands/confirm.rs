@@ -28,7 +28,7 @@ fn the_right_to_patch_is_enough_to_write_what_each_rule_needs() {
     assert_eq!(annotations(&sandbox, &maps[0]), [CONFIRMATION]);
     assert_eq!(annotations(&sandbox, &maps[1]), [CONFIRMATION, CONFIRMED_BY]);
     assert_eq!(annotations(&sandbox, &maps[2]), [GARDENER_CONFIRMATION, "gardener.cloud/timestamp"]);
-    maps.iter().for_each(|map| drop(dry_run(&sandbox.bob(), map).ok()));
+    maps.iter().for_each(|map| drop(sandbox.bob().dry_run(map).ok()));
 
     guest.holdfast(&["confirm", "cm", "single", "dual", "legacy", "-n", &ns, "--yes", "--revoke"]).ok();
     maps.iter().for_each(|map| drop(refused(sandbox.bob().delete(map), &["no confirmation"])));
@@ -53,7 +53,7 @@ fn a_cascade_is_revoked_as_far_as_it_reaches() {
     alice.patch(&volume, label(LABEL, Some("true"))).ok();
     let inside = secret(&ns, "key").protected().create(&sandbox);
     let outside = secret(&sandbox.namespace("beside"), "key").protected().create(&sandbox);
-    confirm(&alice, &outside);
+    alice.confirm(&outside);
 
     let run = |more: &[&str]| alice.holdfast(&[&["confirm", "ns", &ns, "--cascade", "--yes"], more].concat()).ok();
     assert_eq!(run(&[]), "Confirmed 2 objects.\n");

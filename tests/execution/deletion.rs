@@ -116,12 +116,7 @@ fn a_protected_item_keeps_every_orphan_until_it_is_confirmed() {
     installation.fails("RequestRefused", "is protected by label holdfast.dev/protected");
     assert!(!installation.items().iter().any(is_terminating));
 
-    let item = deployer.item("b");
-    let confirmation = format!("{}@{:.0}", text(&item["metadata"]["uid"]), jiff::Timestamp::now());
-    sandbox
-        .alice()
-        .patch(&item, json!({"metadata": {"annotations": {"holdfast.dev/confirm-deletion": confirmation}}}))
-        .ok();
+    sandbox.alice().confirm(&deployer.item("b"));
     installation.start_job();
     deployer.uninstall("a b");
     installation.ends("Succeeded");

@@ -6,7 +6,7 @@ use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 
 use crate::sandbox::{
-    Client, Helm, Launch, NAME, NAMESPACE, Reply, Sandbox, Shared, eventually, merged, object, repository,
+    Helm, Launch, NAME, NAMESPACE, Reply, Sandbox, Shared, eventually, merged, object, protected, repository,
 };
 
 pub const TLS_SECRET: &str = "holdfast-tls";
@@ -67,7 +67,7 @@ impl Cluster {
     /// Waits until the API server has loaded a webhook configuration that covers `protected`.
     #[track_caller]
     pub fn wait_registered(&self, protected: &Value) {
-        eventually("the webhook is registered", || !dry_run(&self.admin(), protected).is_ok());
+        eventually("the webhook is registered", || !self.admin().dry_run(protected).is_ok());
     }
 
     /// Waits until every webhook entry has the same caBundle.
@@ -123,19 +123,6 @@ pub fn own_namespace() -> Value {
 
 pub fn pod(namespace: &str, name: &str) -> Value {
     merged(object("v1", "Pod", namespace, name), json!({"spec": {"containers": [{"name": "app", "image": "app"}]}}))
-}
-
-pub fn protected(object: Value) -> Value {
-    merged(object, json!({"metadata": {"labels": {"holdfast.dev/protected": "true"}}}))
-}
-
-pub fn confirm(user: &Client, object: &Value) -> Reply {
-    let confirmation = format!("{}@{:.0}", object["metadata"]["uid"].as_str().unwrap(), jiff::Timestamp::now());
-    user.patch(object, json!({"metadata": {"annotations": {"holdfast.dev/confirm-deletion": confirmation}}}))
-}
-
-pub fn dry_run(user: &Client, object: &Value) -> Reply {
-    user.delete_with(object, json!({"dryRun": ["All"]}))
 }
 
 /// Asserts that a request failed because the API server got no verdict.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::cluster::{Cluster, dry_run, fails_closed, own_namespace, pod, tls_secret, webhook_configuration};
+use super::cluster::{Cluster, fails_closed, own_namespace, pod, tls_secret, webhook_configuration};
 use crate::sandbox::{Helm, Launch, NAME, NAMESPACE, eventually, merged, object};
 
 /// Every kind that the chart renders, and the Secrets in which Helm keeps its records.
@@ -60,7 +60,7 @@ fn life_cycle(helm: Helm, server_is_up: bool) {
     release.uninstall().ok();
     assert!(!admin.exists(&webhook_configuration()));
     assert!(!admin.exists(&object("apps/v1", "Deployment", NAMESPACE, NAME)));
-    eventually("nothing is protected", || dry_run(&admin, &precious).is_ok());
+    eventually("nothing is protected", || admin.dry_run(&precious).is_ok());
     cluster.kill_replicas();
 
     release.install(&ruling(&[])).ok();

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::cluster::{Cluster, confirm, dry_run, fails_closed, pod, protected};
-use crate::sandbox::{Client, Crd, Helm, Launch, NAME, NAMESPACE, Signal, eventually, merged, object};
+use super::cluster::{Cluster, fails_closed, pod};
+use crate::sandbox::{Client, Crd, Helm, Launch, NAME, NAMESPACE, Signal, eventually, merged, object, protected};
 
 fn values() -> Value {
     json!({
@@ -81,7 +81,7 @@ fn break_glass_works_as_documented_while_holdfast_is_down() {
     let cluster = Cluster::running(&json!({}));
     let (admin, precious) = (cluster.admin(), cluster.protected_map());
     let upgrade = "helm upgrade holdfast charts/holdfast -n holdfast-system --reuse-values";
-    let passes = |user: &Client| eventually("the deletion passes", || dry_run(user, &precious).is_ok());
+    let passes = |user: &Client| eventually("the deletion passes", || user.dry_run(&precious).is_ok());
     cluster.kill_replicas();
     fails_closed(admin.delete(&precious));
 
@@ -125,6 +125,6 @@ fn reconcilers_that_cannot_work_leave_admission_alone() {
     eventually("the replica has lost the Lease", || leader() == 0.0);
     assert!(replica.is_ready());
     assert_eq!(admin.delete(&precious).code, 403);
-    confirm(&admin, &precious).ok();
+    admin.confirm(&precious);
     admin.delete(&precious).ok();
 }

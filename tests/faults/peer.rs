@@ -9,8 +9,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConnection, StreamOwned};
 use serde_json::{Value, json};
 
-use super::cluster::protected;
-use crate::sandbox::{DEADLINE, SERVICE_HOST, authority, merged, object};
+use crate::sandbox::{DEADLINE, SERVICE_HOST, authority, merged, object, protected};
 
 pub const PATH: &str = "/webhooks/validate";
 

@@ -5,9 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use crate::sandbox::{Sandbox, eventually, object};
-
-use super::cluster::{confirm, protected};
+use crate::sandbox::{Sandbox, eventually, object, protected};
 
 #[derive(Default)]
 pub struct Traffic {
@@ -25,7 +23,7 @@ impl Traffic {
                 let map = user.create(&map).ok();
                 let refused = user.delete(&map);
                 assert_eq!(refused.code, 403, "{refused}");
-                confirm(&user, &map).ok();
+                user.confirm(&map);
                 user.delete(&map).ok();
             });
         }

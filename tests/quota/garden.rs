@@ -153,7 +153,7 @@ impl<'a> Project<'a> {
         let probe = self.probe();
         eventually("the policy is in force", || {
             let reply = match operation {
-                "DELETE" => self.admin.delete_with(&probe, json!({"dryRun": ["All"]})),
+                "DELETE" => self.admin.dry_run(&probe),
                 _ => self.admin.patch(&probe, json!({})),
             };
             reply.message().contains(message)

@@ -54,9 +54,7 @@ fn a_shoot_whose_deletion_would_destroy_a_protected_object_stays() {
     let owner = json!({"apiVersion": garden::CORE, "kind": "Shoot", "name": "dev", "uid": shoot["metadata"]["uid"]});
     let owned = merged(labelled("holdfast.dev/protected", "true"), json!({"metadata": {"ownerReferences": [owner]}}));
     project.admin.create(&merged(object("v1", "ConfigMap", &project.namespace, "records"), owned)).ok();
-    eventually("Holdfast knows the owner", || {
-        project.admin.delete_with(&shoot, json!({"dryRun": ["All"]})).code == 403
-    });
+    eventually("Holdfast knows the owner", || project.admin.dry_run(&shoot).code == 403);
 
     project.admin.patch(&shoot, expired(json!({}))).ok();
     project.await_event(&shoot, "ExpiredButProtected", "is protected");
@@ -182,7 +180,7 @@ impl Stall {
         let probe = project.probe();
         eventually("the webhook is called", || {
             std::thread::scope(|scope| {
-                let request = scope.spawn(|| project.admin.delete_with(&probe, json!({"dryRun": ["All"]})));
+                let request = scope.spawn(|| project.admin.dry_run(&probe));
                 let mut called = false;
                 eventually("the probe is answered", || {
                     called |= stall.0.accept().is_ok();

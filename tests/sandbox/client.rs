@@ -144,6 +144,18 @@ impl Client {
         self.request("DELETE", &self.path(object), Some(&options))
     }
 
+    /// A deletion that passes all of admission, and leaves out the Event and the write to etcd.
+    #[track_caller]
+    pub fn dry_run(&self, object: &Value) -> Reply {
+        self.delete_with(object, json!({"dryRun": ["All"]}))
+    }
+
+    /// Confirms the object's deletion as of now, and asserts that the write passes.
+    #[track_caller]
+    pub fn confirm(&self, object: &Value) {
+        self.patch(object, super::confirmation(object)).ok();
+    }
+
     /// A command with this user's kubeconfig, to be given input or variables before it runs.
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>, args: &[&str]) -> Run {
         let home = self.kubeconfig.parent().unwrap();

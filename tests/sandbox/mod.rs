@@ -45,7 +45,7 @@ pub use client::Client;
 use control_plane::ControlPlane;
 pub use helm::{Helm, Release, render};
 pub use kubelet::Launch;
-pub use objects::{Crd, merged, object, parse_yaml, read_yaml, upstream};
+pub use objects::{Crd, confirmation, confirmation_at, merged, object, parse_yaml, protected, read_yaml, upstream};
 pub use process::{Output, Process, Run, Signal};
 pub use relay::Relay;
 pub use replica::Replica;
@@ -257,7 +257,7 @@ impl Sandbox {
     fn wait_reachable(&self) {
         let namespace = object("v1", "Namespace", "", "kube-node-lease");
         eventually("the API server reaches the webhook", || {
-            let reply = self.admin().delete_with(&namespace, json!({"dryRun": ["All"]}));
+            let reply = self.admin().dry_run(&namespace);
             if reply.message().contains("failed to call webhook: Post") { Err(reply) } else { Ok(()) }
         });
     }

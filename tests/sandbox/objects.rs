@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::repository;
@@ -27,6 +28,20 @@ pub fn merged(base: Value, overlay: Value) -> Value {
         }
         (_, overlay) => overlay,
     }
+}
+
+pub fn protected(object: Value) -> Value {
+    merged(object, json!({"metadata": {"labels": {"holdfast.dev/protected": "true"}}}))
+}
+
+/// The patch that confirms `object` as of `at`.
+pub fn confirmation_at(object: &Value, at: Timestamp) -> Value {
+    let value = format!("{}@{at:.0}", object["metadata"]["uid"].as_str().unwrap());
+    json!({"metadata": {"annotations": {"holdfast.dev/confirm-deletion": value}}})
+}
+
+pub fn confirmation(object: &Value) -> Value {
+    confirmation_at(object, Timestamp::now())
 }
 
 /// The documents of a YAML stream, without the empty ones.
