@@ -60,7 +60,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let session = Session::open(args.cluster).await?;
     let namespace = (!args.all_namespaces).then_some(session.namespace.as_str());
     if let Some(namespace) = namespace {
-        anyhow::ensure!(crate::config::is_dns_label(namespace), "{namespace:?} is not a namespace's name");
+        anyhow::ensure!(crate::config::syntax::is_dns_label(namespace), "{namespace:?} is not a namespace's name");
     }
     let (policy, found) = survey::protected(&session, namespace, |it| it.namespaced || args.all_namespaces).await?;
     let aggregated = aggregated_groups(&session).await;

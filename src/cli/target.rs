@@ -114,7 +114,7 @@ impl Target {
             "{name:?} is not an object's name"
         );
         if let Some(namespace) = &self.namespace {
-            ensure!(crate::config::is_dns_label(namespace), "{namespace:?} is not a namespace's name");
+            ensure!(crate::config::syntax::is_dns_label(namespace), "{namespace:?} is not a namespace's name");
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ mod duration;
 mod reconcilers;
 mod resource;
 mod selector;
+pub mod syntax;
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -15,7 +16,7 @@ pub use duration::Duration;
 #[cfg(feature = "aws")]
 pub use reconcilers::AwsGc;
 pub use reconcilers::{AzureGroups, DeployItems, QuotaExpiry, Reconcilers};
-pub use resource::{GroupResource, is_dns_label};
+pub use resource::GroupResource;
 pub use selector::{Labels, Selector};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -141,7 +142,7 @@ impl Protection {
         let mut names = HashSet::new();
         for Rule { name, resources, .. } in &self.rules {
             ensure!(
-                is_dns_label(name),
+                syntax::is_dns_label(name),
                 "rule name {name:?} must be at most 63 lowercase letters, digits and inner hyphens"
             );
             ensure!(names.insert(name), "two rules are named {name:?}");

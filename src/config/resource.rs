@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::Deserialize;
 
+use super::syntax::is_dns_label;
+
 /// The deletable resources of the core group. A bare `deployments` would silently protect nothing.
 const CORE: [&str; 15] = [
     "configmaps",
@@ -67,10 +69,4 @@ impl fmt::Display for GroupResource {
             group => write!(f, "{}.{group}", self.plural),
         }
     }
-}
-
-pub fn is_dns_label(text: &str) -> bool {
-    (1..=63).contains(&text.len())
-        && text.trim_matches('-') == text
-        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }

@@ -6,7 +6,7 @@ use std::fmt;
 use kube::core::{Expression, SelectorExt};
 use serde::Deserialize;
 
-use super::resource::is_dns_label;
+use super::syntax::{is_label_key, is_label_value};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -72,8 +72,7 @@ impl TryFrom<Written> for Selector {
 impl Requirement {
     fn check(self) -> Result<Expression, String> {
         let Self { key, operator, values } = self;
-        let (prefix, name) = key.split_once('/').map_or((None, &*key), |(prefix, name)| (Some(prefix), name));
-        if name.is_empty() || !is_label_value(name) || prefix.is_some_and(|p| !p.split('.').all(is_dns_label)) {
+        if !is_label_key(&key) {
             return Err(format!("{key:?} is not a label key"));
         }
         if let Some(value) = values.iter().find(|value| !is_label_value(value)) {
@@ -88,11 +87,4 @@ impl Requirement {
             (operator, false) => Err(format!("operator {operator:?} on {key:?} takes no values")),
         }
     }
-}
-
-fn is_label_value(text: &str) -> bool {
-    const INNER: [char; 3] = ['-', '_', '.'];
-    text.len() <= 63
-        && text.trim_matches(INNER) == text
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || INNER.contains(&c))
 }

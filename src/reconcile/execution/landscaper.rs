@@ -10,8 +10,8 @@ use super::api::{
 };
 use super::changes::Revision;
 use super::config::Config;
-use super::names;
 use super::shoots::Access;
+use crate::config::syntax;
 use crate::reconcile::{ApiError, Objects, Task, View};
 
 /// How many calls one pass has in flight.
@@ -47,7 +47,7 @@ impl Landscaper {
 
     pub async fn items_of(&self, execution: &Execution) -> Result<Items, ApiError> {
         // No item can carry a name that is too long for a label, and no selector either.
-        if !names::is_label_value(execution.name()) {
+        if !syntax::is_label_value(execution.name()) {
             return Ok(Items::new());
         }
         let items = self.items.list(execution.namespace(), &format!("{MANAGED_BY}={}", execution.name())).await?;
@@ -56,7 +56,7 @@ impl Landscaper {
 
     /// `name` is a tenant's text.
     pub async fn secret(&self, namespace: &str, name: &str) -> Result<Option<View<Secret>>, ApiError> {
-        if names::is_object_name(name) { self.secrets.get(namespace, name).await } else { Ok(None) }
+        if syntax::is_object_name(name) { self.secrets.get(namespace, name).await } else { Ok(None) }
     }
 
     pub async fn create(&self, revision: &Revision) -> Result<(), ApiError> {

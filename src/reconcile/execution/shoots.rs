@@ -10,13 +10,14 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::api::{CLUSTER_NAME, DeployItem, OBJECT_LIMIT};
+use super::blocking;
 use super::changes::Shoots;
 use super::job_error::{JobError, Setback};
 use super::kubeconfig::{Kubeconfig, target_content};
 use super::landscaper::Landscaper;
 use super::template::Template;
-use super::{blocking, names};
 use crate::cluster::client::{describe, within};
+use crate::config::syntax;
 use crate::reconcile::ApiError;
 
 const SYNCED: &str = "landscaper.gardener.cloud/targetsync";
@@ -49,7 +50,7 @@ pub async fn resolve(landscaper: &Landscaper, namespace: &str, templates: &[Temp
     let mut shoots = Shoots::new();
     for name in templates.iter().filter_map(Template::deciding_target).collect::<BTreeSet<_>>() {
         let unusable = |problem: String| JobError::new("UnusableTarget", format!("Target {name:?}: {problem}"));
-        let target = if names::is_object_name(name) { landscaper.targets.get(namespace, name).await? } else { None };
+        let target = if syntax::is_object_name(name) { landscaper.targets.get(namespace, name).await? } else { None };
         let target = target.ok_or_else(|| unusable("it does not exist".to_owned()))?;
         if target.label(SYNCED) == Some("ok") {
             let kubeconfig = kubeconfig(landscaper, namespace, &target).await?;
@@ -65,7 +66,7 @@ pub async fn resolve(landscaper: &Landscaper, namespace: &str, templates: &[Temp
 /// A server such as `https://api.foo:443` records a name that no Shoot can have. Its absence proves nothing.
 pub fn deciding_shoot(item: &DeployItem) -> Option<&str> {
     let asked = item.spec.skips_removed_cluster() && item.spec.target.is_some();
-    item.annotation(CLUSTER_NAME).filter(|name| asked && names::is_object_name(name))
+    item.annotation(CLUSTER_NAME).filter(|name| asked && syntax::is_object_name(name))
 }
 
 /// Whether each of `shoots` is removed, as far as the garden cluster tells. Stops at the first error.
@@ -111,7 +112,7 @@ impl Garden {
         let syncs = landscaper.target_syncs.list(namespace, "").await?;
         let [sync] = &syncs[..] else { bail!("the namespace needs exactly one TargetSync, and has {}", syncs.len()) };
         let unusable = |problem: String| anyhow!("TargetSync {:?}: {problem}", sync.name());
-        if !names::is_object_name(&sync.spec.source_namespace) {
+        if !syntax::is_object_name(&sync.spec.source_namespace) {
             return Err(unusable("its sourceNamespace is not a name".to_owned()));
         }
         let config = kubeconfig(landscaper, namespace, sync).await?.and_then(|found| found.connection());

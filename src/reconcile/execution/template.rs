@@ -12,6 +12,7 @@ use super::config::Config;
 use super::job_error::JobError;
 use super::timeout::Timeout;
 use super::{blocking, graph, names};
+use crate::config::syntax;
 
 const DECOMPRESSED_LIMIT: usize = 16 << 20;
 const TEMPLATE_LIMIT: usize = 5000;
@@ -57,7 +58,7 @@ impl Template {
     }
 
     fn problems(&self) -> impl Iterator<Item = String> {
-        let named = names::is_object_name(&self.name) && names::is_label_value(&self.name);
+        let named = syntax::is_object_name(&self.name) && syntax::is_label_value(&self.name);
         let depends_on_bytes: usize = self.depends_on.iter().map(|name| name.len() + 1).sum();
         let fields = [
             (!named).then(|| "the name must be 1 to 63 of a-z, 0-9, '-' and '.', as in a DNS name".to_owned()),
@@ -67,7 +68,7 @@ impl Template {
             self.timeout().err(),
         ];
         let labels =
-            self.labels.iter().filter(|(key, value)| !names::is_label_key(key) || !names::is_label_value(value));
+            self.labels.iter().filter(|(key, value)| !syntax::is_label_key(key) || !syntax::is_label_value(value));
         let labels = labels.map(|(key, _)| format!("the label {key:?} has an invalid key or value"));
         fields.into_iter().flatten().chain(labels)
     }
@@ -137,8 +138,8 @@ fn parse(json: &[u8]) -> Result<Vec<Template>, String> {
 }
 
 fn validate(execution: &str, templates: &[Template]) -> Result<(), JobError> {
-    if !names::is_label_value(&names::export_source(execution)) {
-        let limit = names::LABEL_LIMIT - names::export_source("").len();
+    if !syntax::is_label_value(&names::export_source(execution)) {
+        let limit = syntax::LABEL_LIMIT - names::export_source("").len();
         let message = format!("the Execution's name is longer than {limit} characters, so no label can hold it");
         return Err(JobError::new("InvalidExecutionName", message));
     }
