@@ -51,4 +51,4 @@ image: ## Build the container image, named IMAGE
 	docker build --tag "$(IMAGE)" .
 
 tools: ## Install what the tests run into .local
-	@$(INSTALL) cluster helm3 moto
+	@$(INSTALL) cluster helm3 moto prometheus

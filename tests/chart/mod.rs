@@ -1,5 +1,6 @@
 //! The chart: what it renders, and what a real API server and the real server make of that.
 
+mod alerts;
 mod installed;
 mod rendering;
 mod rights;

@@ -146,12 +146,3 @@ fn cert_manager_uses_a_given_issuer() {
     assert_eq!(only(&objects, "Certificate")["spec"]["issuerRef"], issuer);
     assert!(all(&objects, "Issuer").is_empty());
 }
-
-#[test]
-fn the_alerts_allow_for_a_replica_without_a_certificate_and_for_the_first_denial_of_a_series() {
-    let objects = rendered(json!({"prometheusRule": {"enabled": true}}));
-    let rules = &only(&objects, "PrometheusRule")["spec"]["groups"][0]["rules"];
-    let expression = |alert| items(rules).find(|rule| rule["alert"] == alert).unwrap()["expr"].as_str().unwrap();
-    assert!(expression("HoldfastDown").contains(r#"certificate="serving"} > time()"#));
-    assert!(expression("HoldfastDenied").contains("> 0 unless last_over_time("));
-}

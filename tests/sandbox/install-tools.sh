@@ -1,10 +1,11 @@
 #!/bin/sh
 # Installs the pinned programs that the sandbox runs into .local, unless they are there already.
 #
-#   install-tools.sh cluster   the control plane, kubectl and Helm 4: all that the demo needs
-#   install-tools.sh helm3     Helm 3, as `helm3`
-#   install-tools.sh moto      the AWS emulator, with a Python of its own
-#   install-tools.sh lint      ShellCheck
+#   install-tools.sh cluster      the control plane, kubectl and Helm 4: all that the demo needs
+#   install-tools.sh helm3        Helm 3, as `helm3`
+#   install-tools.sh moto         the AWS emulator, with a Python of its own
+#   install-tools.sh prometheus   Prometheus, for the chart's alerts
+#   install-tools.sh lint         ShellCheck
 set -eu
 
 local_dir=$(cd "$(dirname "$0")/../.." && pwd)/.local
@@ -63,6 +64,10 @@ for group in "$@"; do
         expose helm3 helm helm3
         ;;
     moto) install moto "python=3.12 pip" "moto[server]==5.2.7" ;;
+    prometheus)
+        install prometheus "prometheus=2.34.0"
+        expose prometheus prometheus
+        ;;
     lint)
         install lint "shellcheck=0.11.0"
         expose lint shellcheck

@@ -41,6 +41,13 @@ spec:
           annotations:
             summary: Holdfast's {{ "{{ $labels.certificate }}" }} certificate expires within 14 days.
             description: It should have been renewed by now. Once it has expired, the API server cannot call Holdfast.
+        - alert: HoldfastCertificateFailing
+          expr: sum by (namespace) (rate(holdfast_certificate_errors_total{ {{- $here }}}[5m])) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Holdfast keeps failing to load, renew or publish its certificate.
+            description: It serves the last good one meanwhile, but a new replica may have none. Its log names the cause.
         - alert: HoldfastInventoryIncomplete
           expr: max by (namespace) (holdfast_inventory_unreadable_resources{ {{- $here }}}) > 0
           for: 15m
