@@ -121,3 +121,38 @@ fn a_protected_item_keeps_every_orphan_until_it_is_confirmed() {
     deployer.uninstall("a b");
     installation.ends("Succeeded");
 }
+
+#[test]
+fn a_job_that_is_refused_an_update_deletes_no_orphan() {
+    let sandbox = shared();
+    let protected = merged(template("b", &[]), json!({"labels": {"holdfast.dev/protected": "true"}}));
+    let spec = [template("a", &[]), protected];
+    let installation = Installation::started(&sandbox, &spec);
+    let deployer = Deployer(&installation);
+    deployer.install("a b");
+    installation.ends("Succeeded");
+    let before = deployer.item("a");
+
+    installation.apply(&templates("b"));
+    installation.fails("RequestRefused", "holdfast.dev/protected");
+    installation.apply(&spec);
+    deployer.install("a b");
+    installation.ends("Succeeded");
+    assert_eq!(deployer.item("a")["metadata"]["uid"], before["metadata"]["uid"]);
+}
+
+#[test]
+fn an_orphan_that_is_itself_marked_goes_without_its_deployer() {
+    let sandbox = shared();
+    let installation = Installation::started(&sandbox, &templates("a b"));
+    let deployer = Deployer(&installation);
+    deployer.install("a b");
+    installation.ends("Succeeded");
+
+    let mark = json!({"metadata": {"annotations": {"landscaper.gardener.cloud/delete-without-uninstall": "true"}}});
+    installation.api.patch(&deployer.item("a"), mark).ok();
+    installation.apply(&templates("b"));
+    deployer.install("b");
+    installation.ends("Succeeded");
+    assert_eq!(installation.items().len(), 1);
+}

@@ -106,11 +106,31 @@ fn an_interrupt_stays_until_it_has_been_carried_out() {
     deployer.expect("a");
     let outage = Outage::of(&installation, "UPDATE", "deployitems/status", "true");
     installation.annotate("operation", "interrupt");
-    eventually("an attempt has failed", || sandbox.writes(&installation.namespace).iter().any(|call| call.code == 500));
+    installation.retries("Progressing", OUTAGE);
     assert_eq!(installation.get()["metadata"]["annotations"]["landscaper.gardener.cloud/operation"], "interrupt");
     drop(outage);
     installation.fails("InterruptOperation", "interrupted");
     assert_eq!(deployer.item("a")["status"]["phase"], "Failed");
+}
+
+#[test]
+fn an_interrupt_outlasts_a_failure_to_end_the_job_and_spares_the_next() {
+    let sandbox = shared();
+    let installation = Installation::new(&sandbox, &templates("a"));
+    let creating = Outage::of(&installation, "CREATE", "deployitems", "true");
+    let failing =
+        Outage::of(&installation, "UPDATE", "executions/status", "object.status.?phase.orValue('') == 'Failed'");
+    installation.start_job();
+    installation.retries("Init", "cannot create");
+    installation.annotate("operation", "interrupt");
+    installation.retries("Init", "cannot patch the status of Execution");
+    drop((creating, failing));
+    installation.fails("InterruptOperation", "interrupted");
+    assert_eq!(installation.items(), [] as [Value; 0]);
+
+    installation.start_job();
+    Deployer(&installation).install("a");
+    installation.ends("Succeeded");
 }
 
 #[test]
@@ -124,7 +144,7 @@ fn an_item_that_vanishes_before_the_export_fails_the_job() {
     installation.retries("Completing", OUTAGE);
     installation.api.delete(&deployer.item("a")).ok();
     deployer.release(&deployer.item("a"));
-    installation.fails("DeployItemsFailed", r#"item "a" lost its DeployItem"#);
+    installation.fails("DeployItemsFailed", r#"item "a" has no DeployItem"#);
 }
 
 #[test]

@@ -186,7 +186,7 @@ fn an_item_that_vanishes_fails_the_job_and_the_next_creates_it_again() {
     let deployer = Deployer(&installation);
     installation.api.delete(&deployer.expect("a")[0]).ok();
     deployer.release(&deployer.item("a"));
-    installation.fails("DeployItemsFailed", r#"item "a" lost its DeployItem"#);
+    installation.fails("DeployItemsFailed", r#"item "a" has no DeployItem"#);
     installation.start_job();
     deployer.install("a");
     installation.ends("Succeeded");
@@ -245,7 +245,7 @@ fn an_interrupt_fails_the_unfinished_items_and_the_job() {
     deployer.expect("b");
     installation.annotate("operation", "interrupt");
     installation.fails("InterruptOperation", "interrupted");
-    assert!(installation.get()["metadata"]["annotations"].is_null());
+    eventually("no annotation is left", || installation.get()["metadata"]["annotations"].is_null());
     assert_eq!(deployer.item("a")["status"]["phase"], "Succeeded");
     for status in ["b", "c"].map(|name| deployer.item(name)["status"].take()) {
         assert_eq!([&status["phase"], &status["jobID"], &status["jobIDFinished"]], ["Failed", "job-1", "job-1"]);

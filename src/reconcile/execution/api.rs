@@ -18,6 +18,7 @@ pub const DEPENDS_ON: &str = "execution.landscaper.gardener.cloud/dependsOn";
 pub const CLUSTER_NAME: &str = "landscaper.gardener.cloud/clustername";
 pub const OPERATION: &str = "landscaper.gardener.cloud/operation";
 pub const WITHOUT_UNINSTALL: &str = "landscaper.gardener.cloud/delete-without-uninstall";
+pub const INTERRUPTED_JOB: &str = "holdfast.dev/interrupted-job";
 
 /// The most that etcd stores in one object, by default.
 pub const OBJECT_LIMIT: usize = 1536 << 10;
@@ -169,6 +170,12 @@ pub struct Secret {
 
 pub fn wants_interrupt<T>(execution: &View<T>) -> bool {
     execution.annotation(OPERATION) == Some("interrupt")
+}
+
+/// An interrupt was accepted for the open job, which has yet to be failed.
+pub fn is_interrupted(execution: &Execution) -> bool {
+    let jobs = &execution.status.jobs;
+    jobs.is_open() && execution.annotation(INTERRUPTED_JOB) == Some(&jobs.current)
 }
 
 pub fn goes_without_uninstall<T>(object: &View<T>) -> bool {

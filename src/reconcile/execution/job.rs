@@ -41,10 +41,9 @@ impl Job<'_> {
         if !self.execution().is_terminating() && !self.execution().has_finalizer(FINALIZER) {
             self.known.execution = self.landscaper.executions.add_finalizer(self.execution(), FINALIZER).await?;
         }
-        if api::wants_interrupt(self.execution()) {
-            return Ok(self.interrupt().await?);
-        }
-        match self.advance().await {
+        let interrupted = api::wants_interrupt(self.execution()) || api::is_interrupted(self.execution());
+        let outcome = if interrupted { self.interrupt().await.map_err(retry) } else { self.advance().await };
+        match outcome {
             Ok(()) => Ok(()),
             Err(Setback::Fail(error)) => Ok(self.fail(&error).await?),
             Err(Setback::Retry(error)) => {
@@ -93,10 +92,13 @@ impl Job<'_> {
     async fn prepare(&self) -> Result<Value, Setback> {
         let landscaper = self.landscaper;
         let (items, changes) = survey(landscaper, self.execution()).await?;
-        landscaper.delete(&changes.delete.iter().map(|name| &items[name]).collect::<Vec<_>>()).await?;
+        let orphans: Vec<_> = changes.delete.iter().map(|name| &items[name]).collect();
+        let deletion = landscaper.rehearse_deletion(orphans).await?;
         together(changes.update.iter().map(|(name, revision)| landscaper.update(&items[name], revision)).collect())
             .await?;
         together(changes.create.iter().map(|revision| landscaper.create(revision)).collect()).await?;
+        // Last, because a reverted spec undoes the other writes, and would find an orphan doomed.
+        deletion.await?;
         Ok(changes.cache)
     }
 
@@ -110,7 +112,7 @@ impl Job<'_> {
             let marked = together(unmarked.map(|item| landscaper.items.patch(item, mark.clone())).collect()).await?;
             items.extend(marked.into_iter().map(|item| (item.name().to_owned(), item)));
         }
-        landscaper.delete(&items.values().filter(|item| !item.is_terminating()).collect::<Vec<_>>()).await
+        landscaper.rehearse_deletion(items.values().filter(|item| !item.is_terminating()).collect()).await?.await
     }
 
     /// Starts the items that are due. True once none is left to start or to wait for.
@@ -123,7 +125,7 @@ impl Job<'_> {
                 Some(progress) => progress.refresh(self.landscaper, execution, self.watched).await.map_err(retry)?,
                 None => self.known.progress = Some(self.list(deleting).await?),
             }
-            let Some(Progress { templates, items }) = &self.known.progress else { continue };
+            let Some(Progress { templates, items, .. }) = &self.known.progress else { continue };
             let (started, outcome) = match plan(templates, items, self.id()) {
                 Step::Wait => return Ok(false),
                 Step::Install(due) => (self.trigger(&due).await.map_err(retry)?, Ok(())),
@@ -166,7 +168,7 @@ impl Job<'_> {
     }
 
     /// Returns the triggered items, and why any other has to wait: a garden cluster that does not
-    /// answer holds up only the items that depend on its answer.
+    /// answer stops only the items that depend on its answer.
     async fn uninstall(&self, due: &[&DeployItem]) -> Result<(Vec<DeployItem>, anyhow::Result<()>), ApiError> {
         let (mut released, rest): (Vec<_>, Vec<_>) =
             due.iter().copied().partition(|item| api::goes_without_uninstall(item));
@@ -190,7 +192,8 @@ impl Job<'_> {
         Ok((self.trigger(&triggered).await?, answered))
     }
 
-    /// The annotation goes only once the items are stopped, so that no conflict or crash can lose it.
+    /// The request stands until the items are stopped, and is then exchanged for a mark that names this job.
+    /// So no failed write or crash can lose it, and none can leave it to hit the next job.
     async fn interrupt(&mut self) -> Result<(), ApiError> {
         let (landscaper, job, now) = (self.landscaper, self.id(), Timestamp::now());
         let items = landscaper.items_of(self.execution()).await?;
@@ -200,9 +203,23 @@ impl Job<'_> {
         )
         .await?;
 
-        let done = json!({"metadata": {"annotations": {api::OPERATION: null}}});
-        *self.known = Known { execution: landscaper.executions.patch(self.execution(), done).await?, progress: None };
-        if self.execution().status.jobs.is_open() { self.fail(&JobError::interrupted()).await } else { Ok(()) }
+        let open = self.execution().status.jobs.is_open();
+        if api::wants_interrupt(self.execution()) {
+            self.annotate(json!({api::OPERATION: null, api::INTERRUPTED_JOB: open.then_some(job)})).await?;
+        }
+        if open {
+            self.fail(&JobError::interrupted()).await?;
+            // The mark of a finished job is inert.
+            let _ = self.annotate(json!({api::INTERRUPTED_JOB: null})).await;
+        }
+        Ok(())
+    }
+
+    async fn annotate(&mut self, annotations: Value) -> Result<(), ApiError> {
+        let patch = json!({"metadata": {"annotations": annotations}});
+        *self.known =
+            Known { execution: self.landscaper.executions.patch(self.execution(), patch).await?, progress: None };
+        Ok(())
     }
 
     async fn fail(&mut self, error: &JobError) -> Result<(), ApiError> {

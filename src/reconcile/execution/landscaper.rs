@@ -1,6 +1,6 @@
 //! Landscaper's objects in the cluster.
 
-use futures::StreamExt;
+use futures::{StreamExt, TryFutureExt};
 use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::json;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -75,10 +75,13 @@ impl Landscaper {
         self.room.acquire_many(bytes.min(BYTES_IN_FLIGHT) as u32).await.ok()
     }
 
-    /// Deletes none of `items` unless admission lets all of them go: a deletion cannot be taken back.
-    pub async fn delete(&self, items: &[&DeployItem]) -> Result<(), ApiError> {
+    /// Returns the deletion of `items`, to be awaited, if admission lets all of them go: it cannot be taken back.
+    pub async fn rehearse_deletion(
+        &self,
+        items: Vec<&DeployItem>,
+    ) -> Result<impl Future<Output = Result<(), ApiError>>, ApiError> {
         together(items.iter().map(|item| self.items.rehearse_delete(item)).collect()).await?;
-        together(items.iter().map(|item| self.items.delete(item)).collect()).await.map(drop)
+        Ok(together(items.into_iter().map(|item| self.items.delete(item)).collect()).map_ok(drop))
     }
 }
 

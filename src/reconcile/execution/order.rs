@@ -167,7 +167,10 @@ fn failure_of(item: &DeployItem) -> String {
 }
 
 pub fn vanished(template: &Template) -> String {
-    format!("item {:?} lost its DeployItem during the job; a new job creates it again", template.name)
+    format!(
+        "item {:?} has no DeployItem: that was deleted, or the spec changed, during the job; a new job creates it",
+        template.name
+    )
 }
 
 #[cfg(test)]
@@ -276,7 +279,7 @@ mod tests {
     #[test]
     fn an_item_deleted_during_the_job_fails_it_and_is_not_uninstalled() {
         for state in [items([]), items([terminating(old("a"), "")])] {
-            assert!(told(install(&spec("a"), &state, "J")).starts_with(r#"item "a" lost its DeployItem"#));
+            assert!(told(install(&spec("a"), &state, "J")).starts_with(r#"item "a" has no DeployItem"#));
         }
     }
 

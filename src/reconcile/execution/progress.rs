@@ -4,6 +4,8 @@
 //! cache instead could mistake an item that it has not seen yet for one that is gone. So a job lists
 //! once, and the cache only says which items to read again.
 
+use std::collections::HashMap;
+
 use serde::Deserialize;
 
 use super::api::{DeployItem, Execution, Items, MANAGED_BY};
@@ -18,13 +20,15 @@ pub struct Watched {}
 pub struct Progress {
     pub templates: Vec<Template>,
     pub items: Items,
+    /// The cache's version of each item when it was last read. A cache that lags asks for one read, not one a pass.
+    read_at: HashMap<String, Option<String>>,
 }
 
 impl Progress {
     /// Configurations are most of the size, and have no say in the order.
     pub fn new(mut templates: Vec<Template>, items: Items) -> Self {
         templates.iter_mut().for_each(|template| template.config = None);
-        let mut progress = Self { templates, items: Items::new() };
+        let mut progress = Self { templates, items: Items::new(), read_at: HashMap::new() };
         progress.remember(items.into_values());
         progress
     }
@@ -42,15 +46,17 @@ impl Progress {
         execution: &Execution,
         watched: &Cache<Watched>,
     ) -> Result<(), ApiError> {
-        let is_current = |item: &DeployItem| {
-            let seen = watched.get(&Key::of(item));
-            seen.is_some_and(|seen| seen.metadata.resource_version == item.metadata.resource_version)
+        let outdated = |item: &DeployItem| {
+            let seen = watched.get(&Key::of(item)).and_then(|seen| seen.metadata.resource_version.clone());
+            let known = seen == item.metadata.resource_version || self.read_at.get(item.name()) == Some(&seen);
+            (seen.is_none() || !known).then(|| (Key::of(item), seen))
         };
-        let changed: Vec<_> = self.items.values().filter(|item| !is_current(item)).map(Key::of).collect();
+        let changed: Vec<_> = self.items.values().filter_map(outdated).collect();
         let read =
-            together(changed.iter().map(|key| landscaper.items.get(&key.namespace, &key.name)).collect()).await?;
-        for key in &changed {
+            together(changed.iter().map(|(key, _)| landscaper.items.get(&key.namespace, &key.name)).collect()).await?;
+        for (key, seen) in changed {
             self.items.remove(&key.name);
+            self.read_at.insert(key.name, seen);
         }
         self.remember(read.into_iter().flatten().filter(|item| item.label(MANAGED_BY) == Some(execution.name())));
         Ok(())
