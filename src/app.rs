@@ -84,7 +84,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let policy = Arc::new(Policy::new(config.protection.clone(), installation.clone()));
     let inventory = Inventory::new(client.clone(), policy.clone(), &metrics);
     let (events, publisher) = Events::new(client.clone(), identity, &metrics);
-    let router = webhook::router(policy.clone(), inventory.clone(), events.clone(), &metrics);
+    let router = webhook::router(policy, inventory.clone(), events.clone(), &metrics);
     let life = Life::new(tls.clone());
 
     if in_cluster {
@@ -95,7 +95,10 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
             lease_duration: settings.lease_duration,
         };
         let (reconcilers, stop) = (config.reconcilers.clone(), life.shutdown.leaving.clone());
-        parts.spawn(RECONCILERS, reconcile::run(reconcilers, election, client, policy, events, metrics.clone(), stop));
+        parts.spawn(
+            RECONCILERS,
+            reconcile::run(reconcilers, election, inventory.clone(), events, metrics.clone(), stop),
+        );
         parts.spawn(EVENTS, publisher.run(life.drained.clone()).map(Ok));
         parts.spawn("inventory", follow(inventory, life.synced.clone()));
     } else {

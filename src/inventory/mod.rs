@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use jiff::Timestamp;
 use kube::Client;
 use parking_lot::RwLock;
 use tokio::sync::Notify;
@@ -23,7 +24,8 @@ use tokio_util::sync::CancellationToken;
 use crate::cluster::client::within;
 use crate::cluster::discovery::{Catalog, Resource};
 use crate::cluster::objects::Reader;
-use crate::protection::Policy;
+use crate::protection::deletion::Deletion;
+use crate::protection::{Actor, Blocker, Object, Policy};
 use crate::telemetry::Metrics;
 use health::Health;
 use index::Index;
@@ -80,6 +82,20 @@ impl Inventory {
     /// Starts the live reads for one review.
     pub fn lookup(&self) -> Lookup<'_> {
         Lookup::new(&self.0)
+    }
+
+    /// An object in any mode that lacks a confirmation and would be destroyed with `root`.
+    pub async fn blocker_below(&self, root: Object) -> anyhow::Result<Option<Blocker>> {
+        self.synced().await;
+        let (root, mut lookup) = (&Arc::new(root), self.lookup());
+        lookup.cascade(root, false, None).await?;
+        let deletion = Deletion { root, actor: &Actor::default(), asks_to_orphan: Some(false) };
+        let verdict = deletion.judge(&self.0.policy, &lookup.graph, Timestamp::now());
+        Ok(verdict.blockers.into_iter().find(|blocker| !blocker.via.is_empty()))
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.0.policy
     }
 
     pub fn client(&self) -> &Client {

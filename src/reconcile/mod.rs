@@ -69,7 +69,7 @@ use crate::cluster::events::Events;
 use crate::cluster::lease::Candidate;
 pub use crate::cluster::lease::Election;
 use crate::config::Reconcilers;
-use crate::protection::Policy;
+use crate::inventory::Inventory;
 use crate::telemetry::Metrics;
 
 /// An enabled reconciler with its settings.
@@ -122,8 +122,7 @@ pub fn any_enabled(settings: &Reconcilers) -> anyhow::Result<bool> {
 pub async fn run(
     settings: Reconcilers,
     election: Election,
-    client: kube::Client,
-    policy: Arc<Policy>,
+    inventory: Inventory,
     events: Events,
     metrics: Metrics,
     stop: CancellationToken,
@@ -134,20 +133,13 @@ pub async fn run(
         return Ok(());
     }
     let instruments = Arc::new(Instruments::new(metrics));
-    let mut candidate = Candidate::new(client.clone(), election);
+    let mut candidate = Candidate::new(inventory.client().clone(), election);
     while let Some(tenure) = stop.run_until_cancelled(candidate.acquire()).await {
         tracing::info!("started leading");
         instruments.leader.set(1);
         let mut running = JoinSet::new();
         for reconciler in &reconcilers {
-            let task = Task::new(
-                reconciler,
-                client.clone(),
-                policy.clone(),
-                events.clone(),
-                instruments.clone(),
-                tenure.clone(),
-            );
+            let task = Task::new(reconciler, inventory.clone(), events.clone(), instruments.clone(), tenure.clone());
             running.spawn(task.supervise(reconciler.clone()));
         }
         stop.run_until_cancelled(candidate.hold(&tenure)).await;

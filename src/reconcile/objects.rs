@@ -18,6 +18,7 @@ use super::{Task, View};
 use crate::cluster::client::{describe, status_code, within};
 use crate::cluster::objects::from_metadata;
 use crate::config::GroupResource;
+use crate::protection::Blocker;
 
 /// Longer than a webhook may take, so that its verdict arrives.
 const TIMEOUT: Duration = Duration::from_secs(35);
@@ -216,10 +217,10 @@ impl<T: Body> Objects<T> {
     }
 
     /// Why Holdfast protects the object, if it does: by a label or rule, whatever its mode and even if
-    /// confirmed, or through something that its deletion would destroy. A refusal by anyone else is an error.
+    /// confirmed, or through something unconfirmed that would go with it. A refusal by anyone else is an error.
     pub async fn protection(&self, object: &View<T>) -> Result<Option<String>, ApiError> {
-        // A rehearsal alone would miss a rule wherever another admission check answers first.
-        let (policy, ApiResource { group, plural, kind, .. }) = (&self.task.policy, &self.resource);
+        // A rehearsal alone would miss `warn` mode, and everything wherever another admission check answers first.
+        let (policy, ApiResource { group, plural, kind, .. }) = (self.task.inventory.policy(), &self.resource);
         let judged = from_metadata(GroupResource::new(group, plural), kind, object.metadata.clone());
         let mut namespace_labels = None;
         if policy.depends_on_namespace(&judged) {
@@ -228,6 +229,11 @@ impl<T: Body> Objects<T> {
         }
         if let Some(protection) = policy.protections(&judged, namespace_labels.as_ref()).first() {
             return Ok(Some(format!("the {} covers it", protection.source)));
+        }
+        let below =
+            async { self.task.inventory.blocker_below(judged).await.map_err(|it| kube::Error::Service(it.into())) };
+        if let Some(Blocker { object, protection, .. }) = self.call("judge", target(object), below).await? {
+            return Ok(Some(format!("the {} covers {object}, which would go with it", protection.source)));
         }
         let Err(error) = self.rehearse_delete(object).await else { return Ok(None) };
         match error.message.split_once(OWN_DENIAL) {

@@ -18,7 +18,7 @@ use super::metrics::{Counted, Instruments};
 use super::{ApiError, Kind, Objects, Reconciler};
 use crate::cluster::events::Events;
 use crate::cluster::lease::Tenure;
-use crate::protection::Policy;
+use crate::inventory::Inventory;
 
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
 /// A run that lasted this long was healthy, and its failure starts the backoff afresh.
@@ -32,7 +32,7 @@ pub struct Task {
     /// [`Objects`] skips its writes then. The reconciler says by Event what it would have done.
     pub dry_run: bool,
     pub client: Client,
-    pub policy: Arc<Policy>,
+    pub inventory: Inventory,
     pub events: Events,
     pub instruments: Arc<Instruments>,
     tenure: Tenure,
@@ -43,14 +43,14 @@ pub struct Task {
 impl Task {
     pub(super) fn new(
         reconciler: &Reconciler,
-        client: Client,
-        policy: Arc<Policy>,
+        inventory: Inventory,
         events: Events,
         instruments: Arc<Instruments>,
         tenure: Tenure,
     ) -> Self {
         let Reconciler { name, dry_run, .. } = *reconciler;
-        Self { name, dry_run, client, policy, events, instruments, tenure, followed: Arc::default() }
+        let client = inventory.client().clone();
+        Self { name, dry_run, client, inventory, events, instruments, tenure, followed: Arc::default() }
     }
 
     /// An API that the reconciler cannot work without. Waits until it is installed.

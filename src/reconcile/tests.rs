@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::controller::backoff;
 use super::*;
 use crate::cluster::lease::Tenure;
+use crate::protection::Policy;
 
 const WIDGET: Kind = Kind { group: "example.com", kind: "Widget", versions: &[] };
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -88,7 +89,13 @@ impl Cluster {
         let (events, _) = Events::new(client.clone(), "test", &metrics);
         let instruments = Arc::new(Instruments::new(metrics.clone()));
         let policy = Arc::new(Policy::new(Default::default(), Default::default()));
-        let task = Task::new(reconciler, client, policy, events, instruments, Tenure::until(Instant::now() + tenure));
+        let task = Task::new(
+            reconciler,
+            Inventory::new(client, policy, &metrics),
+            events,
+            instruments,
+            Tenure::until(Instant::now() + tenure),
+        );
         Self { task, metrics, writes }
     }
 

@@ -26,7 +26,10 @@ pub fn shared() -> Shared {
                 selector: {"matchLabels": {"rule": name}},
             })
         };
-        let rules = [rule("by-shoot", "single", "objectSelector"), rule("by-project", "gardener", "namespaceSelector")];
+        let trial =
+            merged(rule("trial", "single", "objectSelector"), json!({"resources": ["configmaps"], "mode": "warn"}));
+        let rules =
+            [rule("by-shoot", "single", "objectSelector"), rule("by-project", "gardener", "namespaceSelector"), trial];
         let sandbox = installed(json!({"protection": {"rules": rules}}));
         sandbox.start_replicas(&Launch::default());
         sandbox

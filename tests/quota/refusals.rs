@@ -47,22 +47,26 @@ fn a_shoot_under_a_rule_is_never_confirmed_although_gardener_refuses_first() {
 }
 
 #[test]
-fn a_shoot_whose_deletion_would_destroy_a_protected_object_stays() {
+fn a_shoot_whose_deletion_would_destroy_a_protected_object_is_never_confirmed() {
     let sandbox = garden::shared();
     let project = Project::with_trial(&sandbox);
-    let shoot = project.shoot("dev", merged(expiring(hours_from_now(5)), annotated(json!({CONFIRMATION: "true"}))));
-    let owner = json!({"apiVersion": garden::CORE, "kind": "Shoot", "name": "dev", "uid": shoot["metadata"]["uid"]});
-    let owned = merged(labelled("holdfast.dev/protected", "true"), json!({"metadata": {"ownerReferences": [owner]}}));
-    project.admin.create(&merged(object("v1", "ConfigMap", &project.namespace, "records"), owned)).ok();
-    eventually("Holdfast knows the owner", || project.admin.dry_run(&shoot).code == 403);
+    for (name, label) in
+        [("enforced", labelled("holdfast.dev/protected", "true")), ("warned", labelled("rule", "trial"))]
+    {
+        let shoot = project.shoot(name, merged(expiring(hours_from_now(50)), annotated(json!({CONFIRMATION: "true"}))));
+        let owner = json!({"apiVersion": garden::CORE, "kind": "Shoot", "name": name, "uid": shoot["metadata"]["uid"]});
+        let owned = merged(label, json!({"metadata": {"ownerReferences": [owner]}}));
+        project.admin.create(&merged(object("v1", "ConfigMap", &project.namespace, name), owned)).ok();
+        eventually("Holdfast knows the owner", || {
+            let reply = project.admin.dry_run(&shoot);
+            (reply.message().to_owned() + &reply.warnings.concat()).contains("ConfigMap")
+        });
 
-    project.admin.patch(&shoot, expired(json!({}))).ok();
-    project.await_event(&shoot, "ExpiredButProtected", "is protected");
-
-    // Now Gardener refuses the rehearsal first, and only the deletion itself can find out.
-    let shoot = project.admin.patch(&shoot, annotated(json!({CONFIRMATION: null}))).ok();
-    project.await_event(&shoot, "DeletionRefused", "holdfast.dev");
-    eventually("no confirmation is left", || project.annotations(&shoot) == shoot["metadata"]["annotations"]);
+        // Gardener refuses the rehearsal of an unconfirmed Shoot before Holdfast is asked.
+        let shoot = project.admin.patch(&shoot, expired(annotated(json!({CONFIRMATION: null})))).ok();
+        project.await_event(&shoot, "ExpiredButProtected", &format!("covers ConfigMap {}/{name}", project.namespace));
+        project.assert_untouched(&shoot);
+    }
 }
 
 #[test]

@@ -100,7 +100,7 @@ impl Sources {
         let facts = Facts {
             owner_paused,
             namespace_policy: Policy::parse(policy.map(String::as_str)),
-            only_warns: self.task.policy.mode() == Mode::Warn,
+            only_warns: self.task.inventory.policy().mode() == Mode::Warn,
             missing_secrets: self.missing_secrets(cluster, &estate).await?,
             move_misses_groups: !labels.contains_key("clusterctl.cluster.x-k8s.io"),
             machines: if may_delete { self.machines(cluster, &served).await? } else { Vec::new() },
