@@ -1,6 +1,6 @@
 //! Two replicas, of which one reconciles.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::garden::{self, Project, expiring, hours_from_now};
@@ -39,9 +39,9 @@ fn leadership_passes_on_when_the_leader_is_cut_off_killed_frozen_or_stopped_and_
     // The claim is what a standby waits out; the rest of the lease duration is its time to notice.
     let claim = abandoned["leaseDurationSeconds"].as_i64().unwrap();
     assert!(claim < LEASE_SECONDS);
-    assert!(
-        time(&abandoned["renewTime"]).duration_until(time(&taken["acquireTime"])) >= SignedDuration::from_secs(claim)
-    );
+    let handover = time(&abandoned["renewTime"]).duration_until(time(&taken["acquireTime"]));
+    // A unit test holds the timing to one lease duration. The second is for a busy machine.
+    assert!((claim..2 * LEASE_SECONDS).contains(&handover.as_secs()), "{handover:?}");
     pair.expire_shoots("killed", &first);
 
     let third = sandbox.start_replica(&launch());

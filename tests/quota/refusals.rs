@@ -133,6 +133,19 @@ fn under_dual_approval_the_shoot_goes_once_a_person_confirms() {
 }
 
 #[test]
+fn the_confirmation_of_gardeners_own_controller_is_no_second_approval() {
+    let sandbox = garden::shared();
+    let project = Project::with_trial(&sandbox);
+    let by = |user| annotated(json!({CONFIRMATION: "true", "deletion.gardener.cloud/confirmed-by": user}));
+    let shoot = project.shoot("dev", expired(by("system:serviceaccount:kube-system:gardener-controller-manager")));
+    project.await_event(&shoot, "AwaitingApproval", "Gardener's controller confirmed it");
+    assert_eq!(project.admin.get(&shoot).ok(), shoot);
+
+    project.admin.patch(&shoot, by("alice")).ok();
+    project.await_deletion(&shoot);
+}
+
+#[test]
 fn a_confirmation_that_a_crash_left_behind_is_withdrawn() {
     let sandbox = garden::shared();
     let project = Project::with_trial(&sandbox);

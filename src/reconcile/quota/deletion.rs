@@ -14,6 +14,10 @@ const CONFIRMED_AT: &str = gardener::TIMESTAMP;
 const OWN_CONFIRMATION: &str = "holdfast.dev/confirmed-for-expiry";
 /// How Gardener refuses a deleter who also confirmed, where a project asks for dual approval.
 const DUAL_APPROVAL: &str = "not allowed to both confirm";
+/// Gardener writes it, and keeps it for as long as the Shoot stays confirmed.
+const CONFIRMED_BY: &str = "deletion.gardener.cloud/confirmed-by";
+/// The end of the user name under which Gardener's own quota controller confirms.
+const GARDENERS_CONTROLLER: &str = ":gardener-controller-manager";
 /// A lost race is retried at once: the next pass can be minutes away, and the Shoot is confirmed until then.
 const WITHDRAWAL_ATTEMPTS: u32 = 5;
 
@@ -44,6 +48,14 @@ impl Deleter {
     /// Deletes the Shoot, unless it has changed since it was read.
     pub async fn delete(&self, shoot: &View<Shoot>) -> anyhow::Result<()> {
         if shoot.is_confirmed_by_another() {
+            // Together, the two controllers would pass for the two people of a dual approval.
+            if shoot.annotation(CONFIRMED_BY).is_some_and(|user| user.ends_with(GARDENERS_CONTROLLER)) {
+                let note = format!(
+                    "The Shoot has expired, and Gardener's controller confirmed it. If it stays, \
+                     delete it yourself, or remove {CONFIRMATION} and write it again"
+                );
+                return Err(Failure { reason: "AwaitingApproval", note }.into());
+            }
             return self.shoots.delete(shoot).await.map_err(explain);
         }
         let annotations = json!({ CONFIRMATION: "true", CONFIRMED_AT: Timestamp::now(), OWN_CONFIRMATION: "true" });
