@@ -8,8 +8,8 @@ use super::confirmation::{CONTROLLER_GRACE, Occasion};
 use super::graph::Graph;
 use super::object::{Object, Role};
 use super::policy::{Policy, Protection, Source};
-use super::verdict::{Act, Actor, Objection, Verdict};
-use crate::config::Level;
+use super::verdict::{Act, Actor, Objection, Outcome, Verdict};
+use crate::config::{Level, Mode};
 
 pub struct Deletion<'a> {
     pub root: &'a Arc<Object>,
@@ -50,15 +50,25 @@ impl Deletion<'_> {
             occasion.grace = CONTROLLER_GRACE;
         }
 
+        let mut stragglers = 0;
         let cascade = graph.cascade(self.root, self.orphans());
         for (position, object) in cascade.objects().enumerate().filter(|(_, object)| !object.is_terminating()) {
             let mut protections = policy.protections(object, graph.namespace_labels(object));
             if position == 0 {
                 verdict.warn_of_odd_label(&protections);
             } else {
+                let sticks = |it: &Protection| {
+                    !it.cascade && it.mode == Mode::Enforce && occasion.check(object, it.level).is_err()
+                };
+                stragglers += usize::from(protections.iter().any(sticks));
                 protections.retain(|protection| protection.cascade);
             }
             verdict.weigh(object, &protections, |level| occasion.check(object, level), || cascade.path_to(position));
+        }
+        if stragglers > 0 && self.root.role() == Role::Namespace && verdict.outcome() != Outcome::Denied {
+            verdict.warnings.push(format!(
+                "the namespace stays Terminating until what rules without cascade protect is confirmed ({stragglers} in all)"
+            ));
         }
         verdict
     }
@@ -82,7 +92,7 @@ pub fn refuse_own_namespace(policy: &Policy) -> Verdict {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protection::Outcome::{self, Allowed, Confirmed, Denied, Warned};
+    use crate::protection::Outcome::{Allowed, Confirmed, Denied, Warned};
     use crate::protection::examples::{actor, graph, minutes, object, policy};
 
     const COLLECTOR: &str = "system:serviceaccount:kube-system:generic-garbage-collector";

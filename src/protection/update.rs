@@ -9,7 +9,7 @@ use super::graph::Graph;
 use super::object::{Object, Role};
 use super::policy::{LABEL, Policy, Protection, inherits_labels};
 use super::verdict::{Act, Actor, Objection, Verdict};
-use crate::config::{GroupResource, Level};
+use crate::config::{GroupResource, Level, Mode, Rule};
 
 pub struct Update<'a> {
     pub old: &'a Arc<Object>,
@@ -20,15 +20,23 @@ pub struct Update<'a> {
 impl Update<'_> {
     /// For a namespace that leaves rules: the resources whose objects in it may lose protection.
     pub fn resources_uncovered<'p>(&self, policy: &'p Policy) -> Vec<&'p GroupResource> {
-        let left = policy.rules().iter().filter(|rule| {
-            self.old.role() == Role::Namespace
-                && rule.namespace_selector.matches(&self.old.metadata.labels)
-                && !rule.namespace_selector.matches(&self.new.metadata.labels)
-        });
-        let mut resources: Vec<_> = left.flat_map(|rule| &rule.resources).collect();
+        let mut resources: Vec<_> = self.rules_left(policy).flat_map(|rule| &rule.resources).collect();
         resources.sort_unstable();
         resources.dedup();
         resources
+    }
+
+    /// Whether this takes a namespace out of rules, none of which is enforced.
+    pub fn leaves_only_trials(&self, policy: &Policy) -> bool {
+        self.rules_left(policy).map(|rule| rule.mode).max() == Some(Mode::Warn)
+    }
+
+    fn rules_left<'p>(&self, policy: &'p Policy) -> impl Iterator<Item = &'p Rule> {
+        policy.rules().iter().filter(|rule| {
+            self.old.role() == Role::Namespace
+                && rule.namespace_selector.matches(&self.old.metadata.labels)
+                && !rule.namespace_selector.matches(&self.new.metadata.labels)
+        })
     }
 
     /// Whether the object carries a confirmation in the writer's name.
@@ -223,6 +231,20 @@ mod tests {
         assert_eq!(relabel(object("secrets", "a/x")), Denied);
         assert_eq!(relabel(object("secrets", "a/x").confirmed(0)), Confirmed);
         assert_eq!(relabel(object("secrets", "a/x").protected("true")), Allowed);
+    }
+
+    #[test]
+    fn one_enforced_rule_among_those_that_a_namespace_leaves_makes_it_no_trial() {
+        let old = &Arc::new(object("namespaces", "a").labelled("env", "prod"));
+        let update = Update { old, new: &Arc::new(object("namespaces", "a")), actor: &actor("alice") };
+        let rule = |mode| {
+            format!(
+                "{{name: {mode}, mode: {mode}, resources: [pods], namespaceSelector: {{matchLabels: {{env: prod}}}}}}"
+            )
+        };
+        let is_trial = |rules: &[String]| update.leaves_only_trials(&policy(&format!("rules: [{}]", rules.join(", "))));
+        assert!(is_trial(&[rule("warn")]));
+        assert!(!is_trial(&[rule("warn"), rule("enforce")]) && !is_trial(&[]));
     }
 
     #[test]

@@ -100,6 +100,7 @@ async fn review_update(webhook: &Webhook, request: &Request<'_>, deadline: Deadl
     let (policy, old, new) = (&*webhook.policy, &request.old_object()?.object, &request.new_object()?.object);
     let update = Update { old, new, actor: &request.actor };
     let mut lookup = webhook.inventory.lookup();
+    lookup.only_warns = update.leaves_only_trials(policy);
     let lookups = async {
         lookup.namespace_of(old).await;
         lookup.namespace_of(new).await;

@@ -46,7 +46,9 @@ fn a_namespace_with_nothing_protected_just_goes() {
     let ns = sandbox.namespace("plain");
     let shallow = config_map(&ns, "shallow").labelled("rule", "shallow").create(&sandbox);
     sandbox.alice().create_all(&[claim(&ns, "data"), secret(&ns, "key").labelled(LABEL, "false")]);
-    sandbox.alice().dry_run(&namespace(&ns)).ok();
+    let reply = sandbox.alice().dry_run(&namespace(&ns));
+    mentions(&reply.warnings.concat(), &["stays Terminating", "(1 in all)"]);
+    reply.ok();
 
     paste(&sandbox.alice(), &refused(sandbox.alice().delete(&shallow), &["rule shallow"]));
     sandbox.alice().delete(&namespace(&ns)).ok();
