@@ -34,7 +34,7 @@
   verbs: [get]
 {{- end }}
 
-{{- with .Values.reconcilers.awsGC }}
+{{- with (.Values.reconcilers).awsGC }}
 {{- if .enabled }}
 {{ include "holdfast.clusterRbac" (dict "root" $ "name" "aws-gc" "rules" (include "holdfast.awsGCRules" .)) }}
 

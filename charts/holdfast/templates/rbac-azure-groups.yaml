@@ -59,6 +59,6 @@
   verbs: [get]
 {{- end }}
 
-{{- if .Values.reconcilers.azureGroups.enabled }}
+{{- if ((.Values.reconcilers).azureGroups).enabled }}
 {{- include "holdfast.clusterRbac" (dict "root" $ "name" "azure-groups" "rules" (include "holdfast.azureGroupsRules" $)) }}
 {{- end }}

@@ -29,7 +29,7 @@
 {{- end }}
 {{- end }}
 
-{{- with .Values.reconcilers.deployItems }}
+{{- with (.Values.reconcilers).deployItems }}
 {{- if .enabled }}
 {{- $role := dict "root" $ "name" "deploy-items" "rules" (include "holdfast.deployItemsRules" .) }}
 {{- range .namespaces }}

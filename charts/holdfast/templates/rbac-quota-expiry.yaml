@@ -16,7 +16,7 @@
 {{- end }}
 {{- end }}
 
-{{- with .Values.reconcilers.quotaExpiry }}
+{{- with (.Values.reconcilers).quotaExpiry }}
 {{- if .enabled }}
 {{ include "holdfast.clusterRbac" (dict "root" $ "name" "quota-expiry" "rules" (include "holdfast.quotaExpiryRules" .)) }}
 {{- end }}

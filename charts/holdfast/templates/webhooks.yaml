@@ -27,6 +27,8 @@ metadata:
     holdfast.dev/protection: {{ toJson .Values.protection | quote }}
     {{- /* Otherwise AKS rewrites the namespace selectors, and the next upgrade conflicts with it. */}}
     admissions.enforcer/disabled: "true"
+    {{- /* A dozen resources under rules outgrow the annotation in which client-side apply keeps its copy. */}}
+    argocd.argoproj.io/sync-options: ServerSideApply=true
     {{- if eq .Values.tls.mode "cert-manager" }}
     cert-manager.io/inject-ca-from: {{ printf "%s/%s" .Release.Namespace (include "holdfast.fullname" .) | quote }}
     {{- end }}
