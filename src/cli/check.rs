@@ -30,8 +30,6 @@ pub struct Args {
     /// The output's format
     #[arg(short, long, value_enum, default_value_t)]
     output: Format,
-    #[command(flatten)]
-    cluster: session::Args,
 }
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -69,9 +67,9 @@ pub struct Checked {
     pub warnings: Vec<String>,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode> {
     let written = args.targets.read()?;
-    let session = Session::open(args.cluster).await?;
+    let session = Session::open(cluster).await?;
     let targets = written.resolve(&session)?;
 
     let progress = output::progress("Checking", targets.len());

@@ -22,7 +22,7 @@ use super::target::{self, Target};
 use crate::cluster::client::status_code;
 use crate::config::Level;
 use crate::protection::confirmation::{self, Problem};
-use crate::protection::{Annotations, gardener};
+use crate::protection::{Annotations, Role, gardener};
 use crate::webhook::causes::{self, Identity};
 
 #[derive(clap::Args)]
@@ -41,8 +41,6 @@ pub struct Args {
     /// The output's format
     #[arg(short, long, value_enum, default_value_t)]
     output: Format,
-    #[command(flatten)]
-    cluster: session::Args,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
@@ -53,9 +51,9 @@ struct Change {
     confirmation: Option<Level>,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode> {
     let written = args.targets.read()?;
-    let session = Session::open(args.cluster).await?;
+    let session = Session::open(cluster).await?;
     let targets = written.resolve(&session)?;
 
     let mut done: Vec<Change> = Vec::new();
@@ -105,6 +103,9 @@ async fn needed_by(session: &Session, target: &Target) -> anyhow::Result<Vec<Cha
     let by_gardener = gardener::covers(&object, &target.resource.version);
     let mut levels = vec![Level::Single, Level::Dual, Level::Gardener];
     levels.retain(|&level| warnings.contains(&causes::needs(level)) || by_gardener && level == Level::Gardener);
+    if !warnings.iter().any(|warning| warning.starts_with(causes::REVIEWED)) {
+        levels.extend(survey::levels_to_confirm(session, &object).await);
+    }
     if levels.is_empty() {
         output::warning(format_args!(
             "Holdfast does not report {target} as protected; --cascade confirms what it would destroy"
@@ -116,6 +117,15 @@ async fn needed_by(session: &Session, target: &Target) -> anyhow::Result<Vec<Cha
 
 /// The confirmations that stand between the user and deleting `target`. Clears `complete` if there are more.
 async fn blocking(session: &Session, target: &Target, complete: &mut bool) -> anyhow::Result<Vec<Change>> {
+    if Role::of(&target.resource.name) == Role::Namespace
+        && let Ok(Some(namespace)) = session.get(target).await
+        && namespace.is_terminating()
+    {
+        let needed = survey::holding_up(session, &namespace).await?.into_iter();
+        return Ok(needed
+            .map(|(it, level)| Change { object: it.as_ref().into(), confirmation: Some(level) })
+            .collect());
+    }
     let checked = check::check(session, target, Propagation::Background).await;
     checked.warnings.iter().for_each(output::warning);
     ensure!(checked.verdict == Verdict::Passes || !checked.blockers.is_empty(), checked.message);

@@ -9,10 +9,10 @@ use serde::Serialize;
 
 use super::output::{self, Format};
 use super::session::{self, Session};
-use super::survey::{self, Protected};
+use super::survey::{self, Findings, Protected};
 use crate::config::{GroupResource, Level, Mode};
 use crate::protection::confirmation::{self, Occasion, Problem};
-use crate::protection::{Object, Policy, Protection};
+use crate::protection::{Object, Protection};
 use crate::webhook::causes::Identity;
 
 #[derive(clap::Args)]
@@ -23,8 +23,6 @@ pub struct Args {
     /// The output's format
     #[arg(short, long, value_enum, default_value_t)]
     output: Format,
-    #[command(flatten)]
-    cluster: session::Args,
 }
 
 #[derive(Serialize)]
@@ -54,21 +52,23 @@ enum Enforcement {
     Unenforceable,
     /// An aggregated API server decides for itself whether to call webhooks.
     MaybeUnenforceable,
+    /// Holdfast is not installed, or the user may not read its webhook configuration.
+    Unknown,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let session = Session::open(args.cluster).await?;
+pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode> {
+    let session = Session::open(cluster).await?;
     let namespace = (!args.all_namespaces).then_some(session.namespace.as_str());
     if let Some(namespace) = namespace {
         anyhow::ensure!(crate::config::syntax::is_dns_label(namespace), "{namespace:?} is not a namespace's name");
     }
-    let (policy, found) = survey::protected(&session, namespace, |it| it.namespaced || args.all_namespaces).await?;
+    let findings = survey::protected(&session, namespace, |it| it.namespaced || args.all_namespaces).await?;
     let aggregated = aggregated_groups(&session).await;
 
     let mut rows = Vec::new();
-    for Protected { object, protections } in &found {
+    for Protected { object, protections } in &findings.objects {
         rows.extend(
-            protections.iter().map(|protection| Row::new(object, protection, &policy, &aggregated, Timestamp::now())),
+            protections.iter().map(|protection| Row::new(object, protection, &findings, &aggregated, Timestamp::now())),
         );
     }
     rows.sort_by(|a, b| (&a.object.namespace, &a.object).cmp(&(&b.object.namespace, &b.object)));
@@ -101,11 +101,11 @@ impl Row {
     fn new(
         object: &Object,
         protection: &Protection,
-        policy: &Policy,
+        findings: &Findings,
         aggregated: &HashSet<String>,
         now: Timestamp,
     ) -> Self {
-        let ttl = policy.confirmation_ttl().signed();
+        let ttl = findings.policy.confirmation_ttl().signed();
         let checked = Occasion::new("", now, ttl).check(object, protection.level);
         let given =
             confirmation::given_at(object).ok().filter(|_| checked.is_ok() && protection.level != Level::Gardener);
@@ -125,6 +125,7 @@ impl Row {
             enforcement: match protection.mode {
                 _ if object.resource.group == "admissionregistration.k8s.io" => Enforcement::Unenforceable,
                 _ if aggregated.contains(&object.resource.group) => Enforcement::MaybeUnenforceable,
+                _ if findings.assumed => Enforcement::Unknown,
                 Mode::Enforce => Enforcement::Enforce,
                 Mode::Warn => Enforcement::Warn,
             },

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
@@ -11,6 +11,7 @@ use serde_saphyr::DuplicateKeyPolicy;
 use crate::config::or_default;
 
 const LARGEST: u64 = 64 << 20;
+const STDIN: &str = "-";
 
 #[derive(Debug, PartialEq)]
 pub struct Manifest {
@@ -47,31 +48,59 @@ struct Annotations {
     resource_policy: Option<String>,
 }
 
+/// Of a directory, as in kubectl: the YAML and JSON files directly inside it.
 pub fn read(path: &Path) -> anyhow::Result<Vec<Manifest>> {
-    let from_stdin = path == Path::new("-");
-    let read = || {
-        let source: Box<dyn Read> = if from_stdin { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
-        let text = std::io::read_to_string(source.take(LARGEST + 1))?;
-        ensure!(text.len() as u64 <= LARGEST, "it is larger than {} MiB", LARGEST >> 20);
-        parse(&text)
-    };
-    read().with_context(|| if from_stdin { "standard input".to_owned() } else { path.display().to_string() })
+    let mut manifests = Vec::new();
+    let files = if path.is_dir() { files_in(path).with_context(|| name(path))? } else { vec![path.to_owned()] };
+    for file in files {
+        manifests.extend(read_file(&file).with_context(|| name(&file))?);
+    }
+    // An empty pipe most likely means that the command before it failed.
+    ensure!(!manifests.is_empty(), "{}: it names no objects", name(path));
+    Ok(manifests)
+}
+
+fn name(path: &Path) -> String {
+    if path == STDIN { "standard input".to_owned() } else { path.display().to_string() }
+}
+
+fn files_in(directory: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let mut files = directory.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    files.retain(|file| file.extension().is_some_and(|it| it == "yaml" || it == "yml" || it == "json"));
+    files.sort();
+    Ok(files)
+}
+
+fn read_file(path: &Path) -> anyhow::Result<Vec<Manifest>> {
+    let source: Box<dyn Read> = if path == STDIN { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
+    let text = std::io::read_to_string(source.take(LARGEST + 1))?;
+    ensure!(text.len() as u64 <= LARGEST, "it is larger than {} MiB", LARGEST >> 20);
+    parse(&text)
 }
 
 fn parse(text: &str) -> anyhow::Result<Vec<Manifest>> {
+    let mut manifests = Vec::new();
+    for (index, document) in documents(text)?.into_iter().enumerate() {
+        document.collect(&mut manifests).with_context(|| format!("document {}", index + 1))?;
+    }
+    // kubectl deletes whatever the annotation says, so it counts only in what Helm printed.
+    let from_helm = text.lines().any(|line| line.starts_with("# Source: "));
+    manifests.iter_mut().for_each(|manifest| manifest.kept_by_helm &= from_helm);
+    Ok(manifests)
+}
+
+fn documents(text: &str) -> anyhow::Result<Vec<Document>> {
+    // jq prints one object after another, which is not YAML.
+    if let Ok(documents) = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}')).into_iter().collect()
+    {
+        return Ok(documents);
+    }
     // The size limit bounds the work; the default budget is too small for a chart with large CRDs.
     let budget = serde_saphyr::budget! { max_documents: usize::MAX, max_events: usize::MAX, max_nodes: usize::MAX };
     // kubectl and Helm take the last of two equal keys, and charts do repeat labels.
     let options =
         serde_saphyr::options! { with_snippet: false, budget: budget, duplicate_keys: DuplicateKeyPolicy::LastWins };
-    let documents: Vec<Document> = serde_saphyr::from_str_multiple_with_options(text, options)?;
-    let mut manifests = Vec::new();
-    for (index, document) in documents.into_iter().enumerate() {
-        document.collect(&mut manifests).with_context(|| format!("document {}", index + 1))?;
-    }
-    // An empty pipe most likely means that the command before it failed.
-    ensure!(!manifests.is_empty(), "it names no objects");
-    Ok(manifests)
+    Ok(serde_saphyr::from_str_multiple_with_options(text, options)?)
 }
 
 impl Document {
@@ -123,10 +152,19 @@ metadata:
         let list = r#"{"apiVersion": "v1", "kind": "List", "items": [
             {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db", "namespace": "shop"}},
             {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}}]}"#;
+        let stream = r#"{"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db", "namespace": "shop"}}
+            {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}}"#;
         let spaced = format!("---\n# Source: empty.yaml\n---\n{TWO}---\n");
-        for text in [TWO, &TWO.replace('\n', "\r\n"), &format!("\u{feff}{TWO}"), &spaced, list] {
+        for text in [TWO, &TWO.replace('\n', "\r\n"), &format!("\u{feff}{TWO}"), &spaced, list, stream] {
             assert_eq!(names(text), ["Secret. shop/db", "Deployment.apps /web"], "{text:?}");
         }
+    }
+
+    #[test]
+    fn only_in_helms_own_output_is_an_object_kept() {
+        let kept = format!("{TWO}    helm.sh/resource-policy: keep\n");
+        assert!(!parse(&kept).unwrap()[1].kept_by_helm);
+        assert!(parse(&format!("---\n# Source: shop/templates/all.yaml\n{kept}")).unwrap()[1].kept_by_helm);
     }
 
     #[test]
@@ -137,7 +175,6 @@ metadata:
     #[test]
     fn an_unusable_manifest_says_why() {
         let error = |text: &str| format!("{:#}", parse(text).unwrap_err());
-        assert_eq!(error("# nothing\n"), "it names no objects");
         assert_eq!(error(&TWO.replace("  name: web\n", "")), "document 2: it has no metadata.name");
         assert!(error("kind: [\n").contains("line 1"));
     }

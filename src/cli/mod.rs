@@ -14,12 +14,15 @@ mod target;
 use std::io::Write;
 use std::process::ExitCode;
 
+use anyhow::anyhow;
 use clap::{CommandFactory, Parser, Subcommand};
 
 /// Governs deletion in a Kubernetes cluster
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
+    #[command(flatten)]
+    cluster: session::Args,
     #[command(subcommand)]
     command: Command,
 }
@@ -27,11 +30,26 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Tell whether a deletion would pass, and what blocks it
-    Check(check::Args),
+    Check {
+        #[command(flatten)]
+        args: check::Args,
+        #[command(flatten)]
+        cluster: session::Args,
+    },
     /// Confirm the deletion of protected objects
-    Confirm(confirm::Args),
+    Confirm {
+        #[command(flatten)]
+        args: confirm::Args,
+        #[command(flatten)]
+        cluster: session::Args,
+    },
     /// List protected objects and the state of their confirmations
-    List(list::Args),
+    List {
+        #[command(flatten)]
+        args: list::Args,
+        #[command(flatten)]
+        cluster: session::Args,
+    },
     /// Collect what a deleted cluster left in a cloud
     Gc(gc::Args),
     /// Run the admission webhook and the enabled reconcilers
@@ -43,10 +61,12 @@ enum Command {
 /// The allocator keeps freed buffers for each thread, so a thread per core would cost memory on large nodes.
 #[tokio::main(worker_threads = 2)]
 pub async fn run() -> ExitCode {
-    let outcome = match Arguments::parse().command {
-        Command::Check(args) => check::run(args).await,
-        Command::Confirm(args) => confirm::run(args).await,
-        Command::List(args) => list::run(args).await,
+    let Arguments { cluster: leading, command } = Arguments::parse();
+    let outcome = match command {
+        Command::Check { args, cluster } => check::run(args, cluster.or(leading)).await,
+        Command::Confirm { args, cluster } => confirm::run(args, cluster.or(leading)).await,
+        Command::List { args, cluster } => list::run(args, cluster.or(leading)).await,
+        _ if leading != session::Args::default() => Err(anyhow!("only check, confirm and list take kubectl's flags")),
         Command::Gc(args) => gc::run(args).await,
         Command::Serve(args) => serve::run(args).await,
         Command::Completion { shell } => complete(shell),

@@ -1,5 +1,6 @@
 //! The user's connection to a cluster, chosen by kubectl's flags.
 
+use std::env;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +25,7 @@ use crate::protection::Object;
 const TIMEOUT: Duration = Duration::from_secs(60);
 pub const CONCURRENT_CALLS: usize = 16;
 
-#[derive(clap::Args)]
+#[derive(Default, PartialEq, clap::Args)]
 #[group(skip)]
 #[command(next_help_heading = "Cluster")]
 pub struct Args {
@@ -140,14 +141,39 @@ impl Session {
 pub struct Refused(pub kube::Error);
 
 impl Args {
-    async fn load(&self) -> anyhow::Result<Config> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        Ok(match &self.kubeconfig {
-            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
-            None if self.context.is_some() => Config::from_kubeconfig(&options).await?,
-            None => Config::infer().await?,
-        })
+    /// kubectl takes its flags before the command too.
+    pub fn or(self, leading: Self) -> Self {
+        Self {
+            namespace: self.namespace.or(leading.namespace),
+            context: self.context.or(leading.context),
+            kubeconfig: self.kubeconfig.or(leading.kubeconfig),
+            as_user: self.as_user.or(leading.as_user),
+            as_group: [leading.as_group, self.as_group].concat(),
+        }
     }
+
+    /// Not `Config::infer`, which in a Pod answers any fault in a kubeconfig with the Pod's own cluster.
+    async fn load(&self) -> anyhow::Result<Config> {
+        let paths = self.kubeconfig.clone().map_or_else(existing_kubeconfigs, |path| vec![path]);
+        if paths.is_empty() {
+            let own = Config::incluster().ok().filter(|_| self.context.is_none());
+            return own.context("there is none at KUBECONFIG or ~/.kube/config");
+        }
+        let merged =
+            paths.iter().try_fold(Kubeconfig::default(), |all, path| all.merge(Kubeconfig::read_from(path)?))?;
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        Ok(Config::from_custom_kubeconfig(merged, &options).await?)
+    }
+}
+
+/// kubectl skips those that are missing.
+fn existing_kubeconfigs() -> Vec<PathBuf> {
+    let mut paths: Vec<_> = match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
+        Some(list) => env::split_paths(&list).collect(),
+        None => env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
+    };
+    paths.retain(|path| path.exists());
+    paths
 }
 
 fn requests(target: &Target) -> Request {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
 use futures::{StreamExt, stream};
+use jiff::Timestamp;
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
@@ -14,11 +15,20 @@ use super::session::{CONCURRENT_CALLS, Session};
 use super::target::Target;
 use crate::cluster::client::describe;
 use crate::cluster::discovery::Resource;
+use crate::config::{Level, Mode};
+use crate::protection::confirmation::Occasion;
 use crate::protection::{Graph, Installation, Object, Policy, Protection, Role, gardener};
 use crate::webhook::wording::abridged;
 
 /// On the webhook configuration: the chart's `protection` values, as JSON.
 const PUBLISHED: &str = "holdfast.dev/protection";
+
+pub struct Findings {
+    pub policy: Policy,
+    /// The installed policy could not be read, and the default one stands in.
+    pub assumed: bool,
+    pub objects: Vec<Protected>,
+}
 
 pub struct Protected {
     pub object: Arc<Object>,
@@ -43,16 +53,15 @@ async fn installed_policy(session: &Session) -> anyhow::Result<Policy> {
     ))
 }
 
-/// The protected objects of the resources that `wanted` picks, in one namespace or in all, and the policy
-/// that says so.
+/// The protected objects of the resources that `wanted` picks, in one namespace or in all.
 pub async fn protected(
     session: &Session,
     namespace: Option<&str>,
     wanted: impl Fn(&Resource) -> bool,
-) -> anyhow::Result<(Policy, Vec<Protected>)> {
+) -> anyhow::Result<Findings> {
     let (policy, no_rules) = match installed_policy(session).await {
         Ok(policy) => (policy, None),
-        Err(error) => (Policy::new(Default::default(), Installation::default()), Some(error)),
+        Err(error) => (Policy::default(), Some(error)),
     };
     let resources: Vec<_> = session.catalog.resources.iter().filter(|it| it.stored && wanted(it)).collect();
     let progress = output::progress("Listing", resources.len());
@@ -69,8 +78,8 @@ pub async fn protected(
     if let Some(Err(error)) = lists.first().filter(|_| lists.iter().all(Result::is_err)) {
         bail!("cannot list anything: {}", describe(error));
     }
-    if let Some(error) = no_rules {
-        output::warning(format_args!("rules are left out: {error:#}"));
+    if let Some(error) = &no_rules {
+        output::warning(format_args!("rules are left out, and the default confirmationTTL is assumed: {error:#}"));
     }
     let mut left_out = session.catalog.unavailable.clone();
     let mut namespaces = Namespaces::default();
@@ -90,7 +99,29 @@ pub async fn protected(
     if !left_out.is_empty() {
         output::warning(format_args!("left out, since you cannot list them: {}", abridged(&left_out)));
     }
-    Ok((policy, found))
+    Ok(Findings { policy, assumed: no_rules.is_some(), objects: found })
+}
+
+/// The confirmations that `object` needs, for when the server does not say: it reviews nothing of an exempt user.
+pub async fn levels_to_confirm(session: &Session, object: &Object) -> Vec<Level> {
+    let (policy, mut namespaces) = (installed_policy(session).await.unwrap_or_default(), Namespaces::default());
+    namespaces.read_for(session, &policy, object).await;
+    Protection::levels_to_confirm(&policy.protections(object, namespaces.graph.namespace_labels(object)))
+}
+
+/// The confirmations that a terminating namespace waits for. Deleting it again is not reviewed.
+pub async fn holding_up(session: &Session, namespace: &Object) -> anyhow::Result<Vec<(Arc<Object>, Level)>> {
+    let Findings { policy, objects, .. } = protected(session, Some(namespace.name()), |it| it.namespaced).await?;
+    let occasion = Occasion {
+        begun: namespace.metadata.deletion_timestamp.into_iter().collect(),
+        ..Occasion::new("", Timestamp::now(), policy.confirmation_ttl().signed())
+    };
+    let mut needed = Vec::new();
+    for Protected { object, protections } in objects.into_iter().filter(|it| !it.object.is_terminating()) {
+        let enforced = protections.iter().filter(|it| it.mode == Mode::Enforce).map(|it| it.level);
+        needed.extend(enforced.filter(|&it| occasion.check(&object, it).is_err()).map(|it| (object.clone(), it)));
+    }
+    Ok(needed)
 }
 
 #[derive(Default)]
@@ -114,7 +145,7 @@ impl Namespaces {
 
 /// `root` and the protected objects that go with it. A dry run cannot tell: it names only the unconfirmed.
 pub async fn destroyed_with(session: &Session, root: Object) -> anyhow::Result<Vec<Arc<Object>>> {
-    let (_, found) = protected(session, None, |_| true).await?;
+    let found = protected(session, None, |_| true).await?.objects;
     let root = Arc::new(root);
     let mut graph = Graph::default();
     let mut asked: HashSet<Target> = HashSet::new();

@@ -18,7 +18,7 @@ pub struct Args {
     /// TYPE/NAME, or a TYPE and then its names
     #[arg(value_name = "TYPE/NAME")]
     objects: Vec<String>,
-    /// Take the objects from a YAML or JSON manifest; - is standard input. May be repeated
+    /// Take the objects from a YAML or JSON manifest, or a directory of them; - is standard input. May be repeated
     #[arg(short = 'f', long = "filename", value_name = "FILE")]
     files: Vec<PathBuf>,
 }

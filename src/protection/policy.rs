@@ -67,6 +67,7 @@ impl fmt::Display for Source {
     }
 }
 
+#[derive(Default)]
 pub struct Policy {
     settings: config::Protection,
     installation: Installation,

@@ -88,7 +88,7 @@ impl Cluster {
         let (client, metrics) = (kube::Client::new(service, "default"), Metrics::default());
         let (events, _) = Events::new(client.clone(), "test", &metrics);
         let instruments = Arc::new(Instruments::new(metrics.clone()));
-        let policy = Arc::new(Policy::new(Default::default(), Default::default()));
+        let policy = Arc::new(Policy::default());
         let task = Task::new(
             reconciler,
             Inventory::new(client, policy, &metrics),

@@ -102,6 +102,23 @@ fn each_mistake_gets_one_clear_line() {
 }
 
 #[test]
+fn it_takes_flags_before_the_command_a_directory_and_a_kubeconfig_list_with_a_gap() {
+    let sandbox = cluster();
+    let ns = sandbox.namespace("habits");
+    let manifests = sandbox.dir().join(&ns);
+    std::fs::create_dir(&manifests).unwrap();
+    let map = config_map(&ns, "data").create(&sandbox);
+    for (name, content) in
+        [("map.json", config_map("", name(&map)).to_string()), ("off.yaml", "# none".into()), ("notes.txt", "[".into())]
+    {
+        std::fs::write(manifests.join(name), content).unwrap();
+    }
+    let line = format!("KUBECONFIG=absent:$KUBECONFIG holdfast -n {ns} check -f {}", manifests.display());
+    assert_eq!(sandbox.alice().sh(&line).ok(), format!("ConfigMap {ns}/data: passes\n"));
+    fails_in_one_line(sandbox.alice().holdfast(&["-n", &ns, "completion", "bash"]), "only check, confirm and list");
+}
+
+#[test]
 fn it_works_as_a_kubectl_plugin_and_completes_in_shells() {
     let sandbox = cluster();
     let ns = sandbox.namespace("plugin");

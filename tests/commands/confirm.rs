@@ -77,3 +77,24 @@ fn five_thousand_blockers_get_a_short_denial_and_are_all_confirmed() {
     assert_eq!(alice.holdfast(&["confirm", "ns", &ns, "--cascade", "--yes"]).ok(), "Confirmed 5000 objects.\n");
     alice.delete(&namespace(&ns)).ok();
 }
+
+#[test]
+fn an_exempt_user_signs_what_takes_two_people() {
+    let sandbox = cluster();
+    let ns = sandbox.namespace("exempt");
+    let map = config_map(&ns, "data").labelled(LABEL, "dual").create(&sandbox);
+    let exempt = ["--as", "break-glass", "--as-group", "developers"];
+    sandbox.alice().holdfast(&[&["confirm", "cm/data", "-n", &ns, "--yes"][..], &exempt].concat()).ok();
+    sandbox.bob().delete(&map).ok();
+}
+
+#[test]
+fn a_cascade_frees_a_namespace_that_is_stuck_on_protected_objects() {
+    let sandbox = cluster();
+    let (alice, ns) = (sandbox.alice(), sandbox.namespace("stuck"));
+    let shallow = config_map(&ns, "shallow").labelled("rule", "shallow").create(&sandbox);
+    alice.delete(&namespace(&ns)).ok();
+    wait_denied_to(&sandbox, "namespace-controller", &shallow);
+    assert_eq!(alice.holdfast(&["confirm", "ns", &ns, "--cascade", "--yes"]).ok(), "Confirmed 1 object.\n");
+    wait_gone(&sandbox, &namespace(&ns));
+}

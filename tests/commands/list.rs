@@ -3,7 +3,7 @@ use serde_json::Value;
 
 use super::items;
 use crate::admission::world::*;
-use crate::sandbox::object;
+use crate::sandbox::{eventually, object};
 
 #[test]
 fn it_shows_labels_and_rules_with_the_state_of_each_confirmation() {
@@ -48,4 +48,15 @@ fn all_namespaces_takes_in_cluster_scoped_objects_and_marks_the_unenforceable() 
 #[test]
 fn a_user_who_may_list_nothing_gets_one_line() {
     super::fails_in_one_line(cluster().guest().holdfast(&["list"]), "cannot list anything");
+}
+
+#[test]
+fn a_user_who_may_not_read_the_installation_is_not_told_a_mode() {
+    let sandbox = cluster();
+    let (guest, ns) = (sandbox.guest(), sandbox.namespace("tenant"));
+    let map = config_map(&ns, "data").protected().create(&sandbox);
+    sandbox.admin().kubectl(&["create", "role", "reader", "--verb=get,list", "--resource=configmaps", "-n", &ns]).ok();
+    sandbox.admin().kubectl(&["create", "rolebinding", "reader", "--role=reader", "--user=guest", "-n", &ns]).ok();
+    eventually("the guest may read", || guest.get(&map).is_ok());
+    assert_eq!(items(&guest.holdfast(&["list", "-n", &ns, "-o", "json"]))[0]["enforcement"], "unknown");
 }
