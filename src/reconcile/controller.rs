@@ -87,9 +87,21 @@ impl<T: Body> Controller<T> {
         related: &Objects<R>,
         affects: impl Fn(&View<R>) -> Vec<Key> + Send + 'static,
     ) -> Cache<R> {
-        let (cache, watch) = follow(&self.task, related, self.watches.len(), move |before, after| {
-            before.into_iter().chain(after).flat_map(&affects).collect()
-        });
+        self.watch_filtered(related, |_, _| true, affects)
+    }
+
+    /// The same, for the changes that `matter`.
+    pub fn watch_filtered<R: Body>(
+        &mut self,
+        related: &Objects<R>,
+        matter: fn(&View<R>, &View<R>) -> bool,
+        affects: impl Fn(&View<R>) -> Vec<Key> + Send + 'static,
+    ) -> Cache<R> {
+        let (cache, watch) =
+            follow(&self.task, related, self.watches.len(), move |before, after| match (before, after) {
+                (Some(before), Some(after)) if before.uid() == after.uid() && !matter(before, after) => Vec::new(),
+                _ => before.into_iter().chain(after).flat_map(&affects).collect(),
+            });
         self.watches.push(watch);
         cache
     }

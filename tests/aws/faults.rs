@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use serde_json::json;
 
-use super::cloud::{CAPA, Cloud, OWNED, SERVICE, SHARED, ids, leftovers};
+use super::cloud::{CAPA, Cloud, OWNED, SERVICE, SHARED, holdfast, ids, leftovers};
 use super::proxy::Answer;
 use crate::sandbox::Output;
 
@@ -27,6 +27,9 @@ fn a_denied_listing_deletes_nothing() {
         assert!(output.code == 2 && output.stderr.contains(&named), "{output}");
     }
     cloud.assert_untouched();
+
+    // EKS, still denied, is not asked about a name that it would refuse.
+    holdfast(&["gc", "aws", "--cluster=prod.example.com", "--region", cloud.region, "--vpc", &cloud.vpc]).run().ok();
 }
 
 #[test]
@@ -118,6 +121,8 @@ fn throttling_dependencies_and_expired_credentials_are_outlasted() {
     let doomed = leftovers(&cloud);
     cloud.answer("GetResources", ..1, Answer::Error(400, "ThrottledException"));
     cloud.answer("DescribeSecurityGroups", ..1, Answer::Error(503, "RequestLimitExceeded"));
+    // The second survey outlasts the SDK's own retries.
+    cloud.answer("DescribeVolumes", 1..4, Answer::Error(503, "RequestLimitExceeded"));
     cloud.answer("DeleteLoadBalancer", ..3, Answer::Error(400, "Throttling"));
     cloud.answer("DeleteNetworkInterface", ..1, Answer::Error(400, "RequestExpired"));
     cloud.answer("DeleteTargetGroup", ..1, Answer::Error(400, "TargetGroupNotFound"));

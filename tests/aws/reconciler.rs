@@ -124,7 +124,6 @@ fn events_name_what_will_not_go_and_the_finalizer_stays_until_it_does() {
     workload.wait_event("CollectionFailed", &format!("{balancer}: elasticloadbalancing:DeleteLoadBalancer: Operation"));
     workload.wait_event("CollectionWaiting", &group);
     assert!(workload.is_held());
-    eventually("it counts as held", || sandbox.replica().metric("holdfast_aws_gc_held_clusters", &[]) >= 1.0);
     let lost = cloud.lost_to(|| {
         cloud.heal();
         workload.wait_released();

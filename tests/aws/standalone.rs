@@ -21,10 +21,12 @@ fn a_large_cluster_is_collected_across_a_kill_while_bystanders_lose_nothing() {
     bystanders(&cloud);
     let workload = Workload::new(&sandbox, &cloud);
 
+    let held = || sandbox.replica().metric("holdfast_aws_gc_held_clusters", &[]);
     cloud.answer("DeleteTargetGroup", 10.., Answer::Never);
     let mut lost = cloud.lost_to(|| {
         workload.delete();
         eventually("the sweep has four calls open", || cloud.calls_of("DeleteTargetGroup").len() >= 14);
+        assert_eq!(held(), 1.0);
         sandbox.kill_replicas();
     });
     assert!(workload.is_held() && lost.is_subset(&doomed) && (130..150).contains(&lost.len()), "{lost:?}");
@@ -36,6 +38,7 @@ fn a_large_cluster_is_collected_across_a_kill_while_bystanders_lose_nothing() {
     }));
     assert_eq!(lost, doomed);
     workload.wait_event("Collected", "");
+    eventually("no cluster counts as held", || held() == 0.0);
     workload.wait_event("VolumesSpared", "only by opt-in");
     assert_eq!(sandbox.replica().metric("holdfast_aws_gc_deleted_total", &[("kind", "security-group")]), 67.0);
     assert!(cloud.calls_of("GetResources").iter().any(|call| call.body.contains("PaginationToken")));

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::AwsArgs;
 use crate::cli::output::{self, BAD, DOUBTFUL, Format, GOOD};
 use crate::reconcile::aws::{
-    Account, ControlPlane, Entry, Login, Outcome, Plan, Target, Tasks, Verdict, plan, survey, sweep,
+    Account, ControlPlane, Entry, Failure, Login, Outcome, Plan, Target, Tasks, Verdict, plan, survey, sweep,
 };
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
@@ -76,6 +76,8 @@ pub async fn run(args: AwsArgs) -> anyhow::Result<ExitCode> {
         control_plane: ControlPlane::Unknown,
         tasks: Tasks::all(args.delete_volumes),
         has_namesake: false,
+        provider_name: None,
+        account_is_chosen: true,
     };
     let (account, first) = look(&target).await.context("nothing was deleted, because AWS cannot be read")?;
     let (last, resources) = if args.delete {
@@ -98,7 +100,7 @@ pub async fn run(args: AwsArgs) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::from(u8::from(report.refusal.is_some() || (args.delete && !report.complete))))
 }
 
-async fn look(target: &Target) -> anyhow::Result<(Account, Plan)> {
+async fn look(target: &Target) -> Result<(Account, Plan), Failure> {
     output::note(format_args!("Looking for what {} left in {}", printable(&target.cluster), target.region));
     let account = Account::open(&target.region, Login::default()).await?;
     let survey = survey(&account, target).await?;
@@ -142,7 +144,16 @@ async fn collect(
             pause = (pause * 2).min(LONGEST_PAUSE);
             tokio::time::sleep(pause.min(left)).await;
         }
-        (account, plan) = look(target).await.context("the sweep is unfinished, because AWS cannot be read")?;
+        (account, plan) = loop {
+            match look(target).await {
+                Err(failure) if failure.is_worth_retrying() && started.elapsed() < timeout => {
+                    output::warning(printable(&failure.to_string()));
+                    pause = (pause * 2).min(LONGEST_PAUSE);
+                    tokio::time::sleep(pause).await;
+                }
+                looked => break looked.context("the sweep is unfinished, because AWS cannot be read")?,
+            }
+        };
         if left.is_zero() {
             break;
         }

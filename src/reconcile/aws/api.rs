@@ -63,13 +63,13 @@ pub struct IdentityRef {
     pub name: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Cluster {
     pub spec: ClusterSpec,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterSpec {
     pub paused: bool,
@@ -77,7 +77,7 @@ pub struct ClusterSpec {
 }
 
 /// `v1beta1` has `apiVersion` where `v1beta2` has `apiGroup`.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct WrittenRef {
     api_group: Option<String>,

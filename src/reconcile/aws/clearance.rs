@@ -75,9 +75,18 @@ impl Management {
                 }
             }
         }
-        let Record { tag: cluster, region, vpc, .. } = record.clone();
+        let Record { tag: cluster, cluster: provider_name, region, vpc, .. } = record.clone();
         let control_plane = subject.control_plane;
-        Ok(Clearance::Cleared(Target { cluster, region, vpc, control_plane, tasks, has_namesake }))
+        Ok(Clearance::Cleared(Target {
+            cluster,
+            region,
+            vpc,
+            control_plane,
+            tasks,
+            has_namesake,
+            provider_name: Some(provider_name),
+            account_is_chosen: false,
+        }))
     }
 
     /// Two namesakes that are both due for the same sweep must not wait for each other, even once one is done.

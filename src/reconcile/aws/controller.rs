@@ -39,7 +39,7 @@ async fn control(management: &Management, trigger: &Trigger) -> anyhow::Result<(
     let task = &management.task;
     let mut controller = Controller::filtered(task, &trigger.objects, matters).limits(CONCURRENT_PASSES, PASS_DEADLINE);
     let objects = controller.cache();
-    let clusters = controller.watch(&management.clusters, move |cluster| {
+    let clusters = controller.watch_filtered(&management.clusters, cluster_matters, move |cluster| {
         let is_owned = |object: &View<Infrastructure>| gate::owner(object).is_some_and(|it| it.uid == cluster.uid());
         objects.all().iter().filter(|object| is_owned(object)).map(|object| Key::of(object)).collect()
     });
@@ -59,6 +59,12 @@ fn matters(before: &View<Infrastructure>, after: &View<Infrastructure>) -> bool 
     before.body != after.body
         || (&was.annotations, &was.finalizers, &was.owner_references, &was.deletion_timestamp)
             != (&is.annotations, &is.finalizers, &is.owner_references, &is.deletion_timestamp)
+}
+
+fn cluster_matters(before: &View<Cluster>, after: &View<Cluster>) -> bool {
+    let (was, is) = (&before.metadata, &after.metadata);
+    before.body != after.body
+        || (&was.annotations, &was.deletion_timestamp) != (&is.annotations, &is.deletion_timestamp)
 }
 
 struct Collector<'a> {
@@ -154,7 +160,11 @@ impl Collector<'_> {
         }
         if plan.is_clean() {
             self.release(object).await?;
-            pass.inform("Collected", "Nothing is left to delete in AWS");
+            let doubt = match target.vpc.as_ref().filter(|_| !target.is_seen_in(&survey.resources)) {
+                Some(vpc) => format!(". {vpc} is not in this account: it is deleted, or the identity is for another"),
+                None => String::new(),
+            };
+            pass.inform("Collected", format!("Nothing is left to delete in AWS{doubt}"));
             return Ok(Action::await_change());
         }
         self.apply(object, &Step::Collect(record, tasks), &account, &plan, pass).await

@@ -59,6 +59,11 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// Whether the same call may succeed later with nobody's help.
+    pub fn is_worth_retrying(&self) -> bool {
+        self.class != Class::NeedsPerson
+    }
+
     /// For `map_err` on a call of any of the SDK's clients.
     pub fn of<E: ProvideErrorMetadata + Error + 'static>(action: &'static str) -> impl Fn(SdkError<E>) -> Self {
         move |error| {

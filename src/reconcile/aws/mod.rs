@@ -21,6 +21,7 @@ mod sweep;
 
 pub use account::{Account, Login};
 pub(super) use controller::run;
+pub use failure::Failure;
 pub use plan::{Entry, Plan, Verdict, plan};
 pub use resource::{ControlPlane, Target, Tasks};
 pub use survey::survey;

@@ -28,6 +28,7 @@ pub enum Spared {
     NotForAClaim,
     VolumesOff,
     Namesake,
+    VpcUnseen,
     UnknownKind,
     /// Names a resource that was kept on purpose.
     NeededBy(String),
@@ -58,6 +59,7 @@ impl std::fmt::Display for Spared {
             Self::NotForAClaim => f.write_str("not made for a PersistentVolumeClaim"),
             Self::VolumesOff => f.write_str("volumes are deleted only by opt-in"),
             Self::Namesake => f.write_str("another cluster has this name, and a volume has no VPC to tell whose it is"),
+            Self::VpcUnseen => f.write_str("the cluster's VPC is not in this account, so it could be another's"),
             Self::UnknownKind => f.write_str("not a kind that Holdfast deletes"),
             Self::NeededBy(user) => write!(f, "used by {user}, which stays"),
         }
@@ -69,12 +71,27 @@ pub struct Ownership<'a> {
     cluster_tag: String,
     /// The security groups of this cluster alone, CAPA's and EKS's among them: leaked interfaces pin those too.
     groups: HashSet<&'a str>,
+    /// CAPA's groups under the provider's name. That name may not be unique, so it dooms no interface by itself.
+    provider_groups: HashSet<&'a str>,
     has_namesake: bool,
+    account_is_known: bool,
 }
 
 impl<'a> Ownership<'a> {
     pub fn new(target: &'a Target, resources: &'a [Resource], eks_elsewhere: bool) -> Self {
-        let mut this = Self { target, cluster_tag: target.cluster_tag(), groups: HashSet::new(), has_namesake: false };
+        let provider_tag = target.provider_name.as_ref().map(|name| format!("{CAPA_TAG_PREFIX}{name}"));
+        let provider_groups = resources.iter().filter(|group| {
+            group.kind == Kind::SecurityGroup
+                && provider_tag.as_ref().is_some_and(|tag| group.tag(tag) == Some("owned"))
+        });
+        let mut this = Self {
+            target,
+            cluster_tag: target.cluster_tag(),
+            groups: HashSet::new(),
+            provider_groups: provider_groups.map(|group| &*group.id).collect(),
+            has_namesake: false,
+            account_is_known: target.account_is_chosen || target.is_seen_in(resources),
+        };
         let capa_tag = format!("{CAPA_TAG_PREFIX}{}", target.cluster);
         let groups = resources.iter().filter(|group| {
             group.kind == Kind::SecurityGroup
@@ -121,10 +138,12 @@ impl<'a> Ownership<'a> {
                 (resource.tag(CLAIM_TAG).is_none(), Spared::NotForAClaim),
                 (!tasks.volumes, Spared::VolumesOff),
                 (self.has_namesake, Spared::Namesake),
+                (!self.account_is_known, Spared::VpcUnseen),
             ]),
             Kind::Interface | Kind::SecurityGroup if !tasks.security_groups => Some(Spared::TaskOff),
             Kind::Interface if !self.is_tagged(resource) => {
-                resource.uses.iter().find(|id| !self.groups.contains(id.as_str())).cloned().map(Spared::ForeignGroup)
+                let is_foreign = |id: &&String| !self.groups.contains(&***id) && !self.provider_groups.contains(&***id);
+                resource.uses.iter().find(is_foreign).cloned().map(Spared::ForeignGroup)
             }
             Kind::Interface | Kind::SecurityGroup => None,
             // The API server's balancer has the cluster's tag, and neither of these.
@@ -158,11 +177,15 @@ impl<'a> Ownership<'a> {
         let mut clusters = in_keys.chain([CONTROLLER_TAG, CNI_TAG].into_iter().filter_map(|key| resource.tag(key)));
         let other = clusters.find(|name| *name != self.target.cluster);
         first_that_holds([
-            (resource.tags.get(PROTECTED_TAG).is_some_and(|value| value != "false"), Spared::Protected),
+            (is_protected(resource), Spared::Protected),
             (resource.tags.get(&self.cluster_tag).is_some_and(|value| value != "owned"), Spared::Shared),
         ])
         .or_else(|| other.map(|name| Spared::OtherCluster(name.to_owned())))
     }
+}
+
+pub fn is_protected(resource: &Resource) -> bool {
+    resource.tags.get(PROTECTED_TAG).is_some_and(|value| value != "false")
 }
 
 /// Karpenter's nodes outlive their cluster, so one of them does not show that the cluster runs.

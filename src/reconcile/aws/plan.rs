@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::ownership::{Ownership, Spared, is_karpenter_node};
+use super::ownership::{Ownership, Spared, is_karpenter_node, is_protected};
 use super::resource::{ControlPlane, Kind, Resource, Rule, Survey, Target, first_few};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -113,7 +113,7 @@ fn balancer_of(interface: &Resource) -> Option<&str> {
 /// A group in use keeps the rules that name it: revoking them would cut off whatever uses it.
 fn held_by(staying: &[&Resource], verdicts: &HashMap<&str, Verdict>) -> Verdict {
     let is_kept = |id: &str| matches!(verdicts.get(id), Some(Verdict::Spare(reason)) if reason.is_deliberate());
-    if let Some(kept) = staying.iter().find(|user| is_kept(&user.id)) {
+    if let Some(kept) = staying.iter().find(|user| is_protected(user) || is_kept(&user.id)) {
         Verdict::Spare(Spared::NeededBy(kept.to_string()))
     } else if staying.iter().all(|user| balancer_of(user).is_some()) {
         Verdict::Wait(format!("AWS has yet to remove {}", first_few(staying, ", ")))
@@ -166,6 +166,8 @@ mod tests {
             control_plane: ControlPlane::Unknown,
             tasks: Tasks::all(true),
             has_namesake: false,
+            provider_name: None,
+            account_is_chosen: true,
         }
     }
 
@@ -269,6 +271,7 @@ mod tests {
         let (blocked, kept) = (used_by(&[]).unwrap(), used_by(&[OWNED, SERVICE, PROTECTED]).unwrap());
         assert_eq!(blocked.verdict, Verdict::Blocked("used by classic-load-balancer lb".into()));
         assert_eq!(kept.verdict, Verdict::Spare(Spared::NeededBy("classic-load-balancer lb".into())));
+        assert_eq!(used_by(&[PROTECTED]).unwrap().verdict, kept.verdict);
         assert_eq!((blocked.revoke, kept.revoke), (vec![], vec![]));
     }
 
@@ -280,6 +283,28 @@ mod tests {
         assert_eq!(under(Target { has_namesake: true, ..target() }), Verdict::Spare(Spared::Namesake));
         let node = elsewhere(resource(Kind::Instance, "i-1", &[OWNED]));
         assert_eq!(verdict(&[volume(), node]), Some(Verdict::Spare(Spared::Namesake)));
+    }
+
+    #[test]
+    fn in_an_account_that_nobody_chose_volumes_go_only_if_the_vpc_is_there() {
+        let (target, volume) =
+            (Target { account_is_chosen: false, ..target() }, resource(Kind::Volume, "v", &[OWNED, CLAIM]));
+        let beside = |other| entry(&target, &[volume.clone(), other]).unwrap().verdict;
+        let default_group = resource(Kind::SecurityGroup, "sg-default", &[]);
+        assert_eq!(beside(default_group.clone()), Verdict::Delete);
+        assert_eq!(beside(elsewhere(default_group)), Verdict::Spare(Spared::VpcUnseen));
+    }
+
+    #[test]
+    fn the_providers_group_under_another_name_neither_spares_nor_dooms_an_interface() {
+        let target = Target { provider_name: Some("capi".into()), ..target() };
+        let nodes =
+            resource(Kind::SecurityGroup, "sg-n", &[("sigs.k8s.io/cluster-api-provider-aws/cluster/capi", "owned")]);
+        let verdict = |groups| {
+            let interface = using(groups, resource(Kind::Interface, "eni-1", &[]));
+            entry(&target, &[interface, group(), nodes.clone()]).map(|entry| entry.verdict)
+        };
+        assert_eq!((verdict(&["sg-1", "sg-n"]), verdict(&["sg-n"])), (Some(Verdict::Delete), None));
     }
 
     #[test]

@@ -24,6 +24,10 @@ pub struct Target {
     pub tasks: Tasks,
     /// Another cluster of this name is known in the region, outside the VPC.
     pub has_namesake: bool,
+    /// The name in the AWS provider's own tags, which for EKS is not `cluster`.
+    pub provider_name: Option<String>,
+    /// A person chose the account. Otherwise only the VPC shows that it is the cluster's.
+    pub account_is_chosen: bool,
 }
 
 impl Target {
@@ -33,6 +37,11 @@ impl Target {
 
     pub fn contains(&self, resource: &Resource) -> bool {
         self.vpc.is_some() && resource.vpc == self.vpc
+    }
+
+    /// A VPC has its default security group for as long as it exists.
+    pub fn is_seen_in(&self, resources: &[Resource]) -> bool {
+        resources.iter().any(|resource| self.contains(resource))
     }
 }
 

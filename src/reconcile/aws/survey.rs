@@ -266,6 +266,10 @@ async fn instances(account: &Account, target: &Target) -> Result<Vec<Resource>, 
 }
 
 async fn eks_cluster(account: &Account, target: &Target) -> Result<Option<EksCluster>, Failure> {
+    // EKS answers a name that it would not take, such as one with a dot, with an error.
+    if !target.cluster.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
+        return Ok(None);
+    }
     match account.eks.describe_cluster().name(&target.cluster).send().await {
         Ok(answer) => Ok(Some(EksCluster { vpc: answer.cluster.and_then(|eks| eks.resources_vpc_config?.vpc_id) })),
         Err(error) if error.as_service_error().is_some_and(|error| error.is_resource_not_found_exception()) => Ok(None),

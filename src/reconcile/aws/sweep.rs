@@ -23,9 +23,8 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// Whether the same call may succeed later with nobody's help.
     pub fn is_worth_retrying(&self) -> bool {
-        matches!(self, Self::Failed(failure) if failure.class != Class::NeedsPerson)
+        matches!(self, Self::Failed(failure) if failure.is_worth_retrying())
     }
 }
 
