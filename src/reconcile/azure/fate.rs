@@ -149,11 +149,15 @@ impl<'a> Situation<'a> {
         wanted.find(|spec| !same_name(&spec.azure_name, group.azure_name())).map(|spec| spec.azure_name)
     }
 
+    /// A group goes only on an explicit `manage`. An unknown value may be a misspelt `skip`.
+    pub fn lets_go(self, resource: &Resource, policy: Policy) -> bool {
+        policy == Policy::Manage
+            || policy == Policy::Absent && !resource.is(&GROUP) && policy.destroys(self.facts.namespace_policy)
+    }
+
     /// A reason that lies in the object itself.
     fn own_reason(self, resource: &Resource) -> Option<Keep> {
         let policy = resource.intended_policy();
-        // A group goes only on an explicit `manage`. An unknown value may be a misspelt `skip`.
-        let inherits = policy == Policy::Absent && !resource.is(&GROUP) && policy.destroys(self.facts.namespace_policy);
         if !self.owns(resource) && !self.is_agent_pool(resource) {
             Some(Keep::Foreign)
         } else if resource.has_protection_label() {
@@ -163,7 +167,7 @@ impl<'a> Situation<'a> {
         } else if resource.annotation(DELETE_FOR_MOVE).is_some() {
             Some(Keep::Moving)
         } else {
-            (policy != Policy::Manage && !inherits).then_some(Keep::Policy(policy))
+            (!self.lets_go(resource, policy)).then_some(Keep::Policy(policy))
         }
     }
 

@@ -114,12 +114,12 @@ fn resume(situation: Situation<'_>) -> Vec<Step<'_>> {
 /// So what others depend on is set to `detach-on-delete` ahead of time, and set back when they no longer do.
 pub fn shield<'a>(situation: Situation<'a>, resource: &'a Resource) -> Option<Step<'a>> {
     let shielded = resource.annotation(STATE) == Some(SHIELDED);
-    if resource.intended_policy() != Policy::Manage {
+    if !situation.lets_go(resource, resource.intended_policy()) {
         let note = format!("leave the reconcile policy of {resource} as it was set");
         return shielded.then(|| Step::annotate(resource, json!({ STATE: ADOPTED }), "Unshielded", note));
     }
     match situation.collateral(resource) {
-        Some(why) if resource.policy() == Policy::Manage => {
+        Some(why) if situation.lets_go(resource, resource.policy()) => {
             let note = format!("set {resource} to detach-on-delete, because {why}");
             Some(Step::annotate(resource, json!({ POLICY: "detach-on-delete", STATE: SHIELDED }), "Shielded", note))
         }

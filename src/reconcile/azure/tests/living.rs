@@ -164,6 +164,16 @@ fn a_group_is_shielded_for_as_long_as_it_is_shared() {
 }
 
 #[test]
+fn a_shared_network_without_a_policy_of_its_own_is_shielded_too() {
+    let network = annotated(child(&NETWORK, "vnet", "rg"), json!({POLICY: null}));
+    let mut world = World::new(cluster(), [group("rg"), network]);
+    assert_eq!(world.settle().annotation("vnet", POLICY), None);
+    let spec = json!({"resourceGroup": "next", "networkSpec": {"vnet": {"resourceGroup": "rg", "name": "vnet"}}});
+    world.neighbours.push(neighbour(spec));
+    assert_eq!(world.settle().policy("vnet"), "detach-on-delete");
+}
+
+#[test]
 fn a_shield_that_a_user_overrides_is_not_set_back_to_manage() {
     let mut world = World::new(cluster(), [group("rg"), database(json!({"name": "rg"}))]);
     for policy in ["skip", "detach-on-delete"] {
