@@ -5,6 +5,7 @@ mod cli;
 mod cluster;
 mod config;
 mod inventory;
+mod prose;
 mod protection;
 mod reconcile;
 mod server;

@@ -16,9 +16,9 @@ use super::target::Target;
 use crate::cluster::client::describe;
 use crate::cluster::discovery::Resource;
 use crate::config::{Level, Mode};
+use crate::prose::abridged;
 use crate::protection::confirmation::Occasion;
 use crate::protection::{Graph, Installation, Object, Policy, Protection, Role, gardener};
-use crate::webhook::wording::abridged;
 
 /// On the webhook configuration: the chart's `protection` values, as JSON.
 const PUBLISHED: &str = "holdfast.dev/protection";
@@ -97,7 +97,7 @@ pub async fn protected(
         }
     }
     if !left_out.is_empty() {
-        output::warning(format_args!("left out, since you cannot list them: {}", abridged(&left_out)));
+        output::warning(format_args!("left out, since you cannot list them: {}", abridged(&left_out, 5, ", ")));
     }
     Ok(Findings { policy, assumed: no_rules.is_some(), objects: found })
 }

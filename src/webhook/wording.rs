@@ -5,6 +5,7 @@ use std::fmt::Write;
 use jiff::Timestamp;
 
 use crate::config::Level;
+use crate::prose::abridged;
 use crate::protection::confirmation::{self, Problem};
 use crate::protection::{Act, Annotations, Blocker, Object, Objection, Policy, Role, Source, Verdict};
 
@@ -172,14 +173,7 @@ pub fn as_warnings(denial: &str) -> Vec<String> {
 }
 
 pub fn left_out(resources: &[String]) -> String {
-    format!("Holdfast cannot read {}, and did not look for protected objects there", abridged(resources))
-}
-
-pub fn abridged(names: &[String]) -> String {
-    match names.split_at_checked(SHOWN) {
-        Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
-        _ => names.join(", "),
-    }
+    format!("Holdfast cannot read {}, and did not look for protected objects there", abridged(resources, SHOWN, ", "))
 }
 
 #[cfg(test)]

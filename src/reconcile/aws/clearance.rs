@@ -2,8 +2,9 @@
 
 use super::api::{self, Bare, Cluster, Infrastructure};
 use super::gate::{Record, Step, Subject};
-use super::resource::{ControlPlane, Target, Tasks, first_few};
+use super::resource::{ControlPlane, Target, Tasks};
 use crate::config::AwsGc;
+use crate::prose::first_few;
 use crate::reconcile::{ApiError, Objects, Task, View};
 
 /// An AWSCluster or AWSManagedControlPlane API that the cluster serves.

@@ -17,10 +17,11 @@ use super::failure::{self, Class};
 use super::gate::{self, FINALIZER, RECORD, Record, Step, Subject};
 use super::ownership::Spared;
 use super::plan::{Plan, Verdict, plan};
-use super::resource::{Kind, Resource, Tasks, first_few};
+use super::resource::{Kind, Resource, Tasks};
 use super::sweep::{Outcome, sweep};
 use super::{identity, survey};
 use crate::config::AwsGc;
+use crate::prose::first_few;
 use crate::reconcile::{Action, Cache, Controller, Failure, Key, Pass, Task, View};
 
 const CONCURRENT_PASSES: u16 = 8;

@@ -171,13 +171,3 @@ pub struct Survey {
     /// Why the tagging API gave no answer, if it did not.
     pub tagging_failure: Option<String>,
 }
-
-/// The first few items, and a count of the rest.
-pub fn first_few(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
-    let mut items = items.into_iter();
-    let shown = items.by_ref().take(3).map(|item| item.to_string()).collect::<Vec<_>>().join(separator);
-    match items.count() {
-        0 => shown,
-        rest => format!("{shown}{separator}and {rest} more"),
-    }
-}

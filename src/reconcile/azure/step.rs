@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::aso::Resource;
 use super::cluster::{Cluster, Manager};
+use crate::prose::first_few;
 
 /// Steps are taken in order, and the first that fails ends the pass.
 #[derive(Debug, Default)]
@@ -111,13 +112,9 @@ impl Readiness {
 
 /// The first few names in order, and a count of the rest.
 pub fn few(names: impl IntoIterator<Item = impl ToString>) -> String {
-    const SHOWN: usize = 3;
     let mut names: Vec<String> = names.into_iter().map(|name| name.to_string()).collect();
     names.sort();
-    match names.len().saturating_sub(SHOWN) {
-        0 => names.join(", "),
-        rest => format!("{} and {rest} more", names[..SHOWN].join(", ")),
-    }
+    first_few(names, ", ")
 }
 
 #[cfg(test)]
@@ -145,6 +142,6 @@ mod tests {
     #[test]
     fn long_lists_are_counted() {
         assert_eq!(few(["b", "a"]), "a, b");
-        assert_eq!(few(["e", "d", "c", "b", "a"]), "a, b, c and 2 more");
+        assert_eq!(few(["e", "d", "c", "b", "a"]), "a, b, c, and 2 more");
     }
 }

@@ -1,5 +1,6 @@
 //! Why a job cannot go on, in the words that `status.lastError` shows.
 
+use crate::prose::abridged;
 use crate::reconcile::ApiError;
 
 /// How many problems a message spells out, and how many bytes of each.
@@ -22,10 +23,7 @@ impl JobError {
 
     /// Names the first few problems and counts the rest, so that the status stays small.
     pub fn listing(reason: &'static str, problems: impl IntoIterator<Item = String>) -> Self {
-        let mut problems = problems.into_iter().fuse();
-        let mut parts: Vec<_> = problems.by_ref().take(LISTED).map(shortened).collect();
-        parts.extend(Some(problems.count()).filter(|&rest| rest > 0).map(|rest| format!("and {rest} more")));
-        Self { reason, message: parts.join("; "), codes: &[] }
+        Self { reason, message: abridged(problems.into_iter().map(shortened), LISTED, "; "), codes: &[] }
     }
 
     /// The cause is recorded elsewhere: on an item, or in what a user asked for.
