@@ -36,7 +36,7 @@ use std::time::{Duration, Instant};
 
 use data_encoding::BASE64;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub use self::http::{Http, Reply};
 pub use audit::Call;
