@@ -56,7 +56,8 @@ pub fn inventory(size: Size) -> Vec<Finding> {
 
     let calls_since = |start: Timestamp| sandbox.calls().into_iter().filter(move |call| call.received >= start);
     let start = Timestamp::now();
-    let rate = against_the_floor(&sandbox, size, &format!("The same, with {count} protected objects"));
+    let measure = format!("Reviews of 1 KB against the floor, with {count} protected objects");
+    let rate = against_the_floor(&sandbox, size, &measure);
     // Watches, discovery and the refresh of those owners go on whether reviews come or not.
     let is_upkeep = |call: &Call| call.verb == "watch" || call.resource.is_empty() || call.namespace == namespace;
     let (upkeep, calls): (Vec<_>, Vec<_>) = calls_since(start).partition(is_upkeep);
