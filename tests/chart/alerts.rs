@@ -74,9 +74,9 @@ fn each_fault_fires_its_alert_and_a_healthy_server_none() {
     sandbox.install_crds(&[widgets]);
     prometheus.fires(&[]);
 
-    // One denial, so its series begins at 1 and never increases.
+    // The series of a refused update begins at 1, and here it never increases.
     let map = admin.create(&protected(object("v1", "ConfigMap", &sandbox.namespace("alerts"), "prices"))).ok();
-    assert_eq!(admin.delete(&map).code, 403);
+    assert_eq!(admin.patch(&map, json!({"metadata": {"labels": null}})).code, 403);
     prometheus.fires(&["HoldfastDenied"]);
 
     let rights = object("rbac.authorization.k8s.io/v1", "RoleBinding", NAMESPACE, "holdfast-certificates");
@@ -87,6 +87,7 @@ fn each_fault_fires_its_alert_and_a_healthy_server_none() {
     });
     prometheus.fires(&["HoldfastDenied", "HoldfastCertificateFailing"]);
 
+    // A denial outlives the replica that counted it.
     sandbox.kill_replicas();
-    prometheus.fires(&["HoldfastDown", "HoldfastCertificateFailing"]);
+    prometheus.fires(&["HoldfastDown", "HoldfastDenied", "HoldfastCertificateFailing"]);
 }

@@ -22,7 +22,7 @@ spec:
           {{- /* increase() misses the denial that brings a series into being. */}}
           expr: >-
             sum by (namespace, rule) (increase({{ $denied }}[10m]) > 0
-            or {{ $denied }} > 0 unless last_over_time({{ $denied }}[1h] offset 10m))
+            or last_over_time({{ $denied }}[10m]) > 0 unless last_over_time({{ $denied }}[1h] offset 10m))
           labels: {severity: info}
           annotations:
             summary: Holdfast refused a request under {{ "{{ $labels.rule }}" }}.
