@@ -4,12 +4,14 @@ mod app;
 mod cli;
 mod cluster;
 mod config;
+mod controller;
+mod guard;
 mod inventory;
-mod prose;
-mod protection;
+mod model;
 mod reconcile;
+mod report;
+mod review;
 mod server;
-mod telemetry;
 mod webhook;
 
 fn main() -> std::process::ExitCode {

@@ -8,7 +8,7 @@ use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 use serde_saphyr::DuplicateKeyPolicy;
 
-use crate::config::or_default;
+use crate::model::or_default;
 
 const LARGEST: u64 = 64 << 20;
 const STDIN: &str = "-";

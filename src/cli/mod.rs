@@ -1,12 +1,8 @@
 //! The command line: one file per command, and beside them what the commands share.
 
-mod check;
-mod confirm;
-mod gc;
-mod list;
+mod commands;
 mod manifest;
 mod output;
-mod serve;
 mod session;
 mod survey;
 mod target;
@@ -16,6 +12,8 @@ use std::process::ExitCode;
 
 use anyhow::anyhow;
 use clap::{CommandFactory, Parser, Subcommand};
+
+use commands::{check, confirm, gc, list, serve};
 
 /// Governs deletion in a Kubernetes cluster
 #[derive(Parser)]

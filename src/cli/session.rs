@@ -20,7 +20,7 @@ use super::target::Target;
 use crate::cluster::client::{describe, first_line, within};
 use crate::cluster::discovery::{Catalog, Resource};
 use crate::cluster::objects::{Reader, from_metadata};
-use crate::protection::Object;
+use crate::model::Object;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 pub const CONCURRENT_CALLS: usize = 16;

@@ -15,10 +15,11 @@ use super::session::{CONCURRENT_CALLS, Session};
 use super::target::Target;
 use crate::cluster::client::describe;
 use crate::cluster::discovery::Resource;
-use crate::config::{Level, Mode};
-use crate::prose::abridged;
-use crate::protection::confirmation::Occasion;
-use crate::protection::{Graph, Installation, Object, Policy, Protection, Role, gardener};
+use crate::guard::confirmation::Occasion;
+use crate::guard::{Installation, Policy, Protection, gardener};
+use crate::model::{Graph, Object, Role};
+use crate::model::{Level, Mode};
+use crate::report::prose::abridged;
 
 /// On the webhook configuration: the chart's `protection` values, as JSON.
 const PUBLISHED: &str = "holdfast.dev/protection";

@@ -9,8 +9,8 @@ use anyhow::{Context, bail, ensure};
 use super::manifest::{self, Manifest};
 use super::session::Session;
 use crate::cluster::discovery::Resource;
-use crate::config::GroupResource;
-use crate::webhook::causes::Identity;
+use crate::model::GroupResource;
+use crate::report::causes::Identity;
 
 #[derive(clap::Args)]
 #[group(id = "targets", required = true, multiple = false)]
@@ -114,7 +114,7 @@ impl Target {
             "{name:?} is not an object's name"
         );
         if let Some(namespace) = &self.namespace {
-            ensure!(crate::config::syntax::is_dns_label(namespace), "{namespace:?} is not a namespace's name");
+            ensure!(crate::model::syntax::is_dns_label(namespace), "{namespace:?} is not a namespace's name");
         }
         Ok(())
     }

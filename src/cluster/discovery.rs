@@ -7,7 +7,7 @@ use kube::Client;
 use kube::core::ApiResource;
 use kube::core::discovery::v2::{APIGroupDiscovery, APIResourceDiscovery};
 
-use crate::config::GroupResource;
+use crate::model::GroupResource;
 
 /// A resource, at the most preferred version that serves it.
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -20,7 +20,6 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::client::{describe, status_code, within};
-use crate::telemetry::Metrics;
 
 const QUEUE: usize = 1024;
 const CONCURRENT_WRITES: usize = 4;
@@ -66,14 +65,9 @@ pub struct Events {
 }
 
 impl Events {
-    /// The queue's two ends. `instance` names this replica.
-    pub fn new(client: Client, instance: &str, metrics: &Metrics) -> (Self, Publisher) {
+    /// The queue's two ends. `instance` names this replica, and `dropped` counts the Events that are lost.
+    pub fn new(client: Client, instance: &str, dropped: Counter) -> (Self, Publisher) {
         let (queue, queued) = mpsc::channel(QUEUE);
-        let dropped = metrics.register(
-            "events_dropped",
-            "Kubernetes Events lost to a full queue or a failed write",
-            Counter::default(),
-        );
         let writer = Writer { client, instance: instance.to_owned(), dropped: dropped.clone() };
         (Self { queue, dropped }, Publisher { queued, writer, series: HashMap::new() })
     }

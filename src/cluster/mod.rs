@@ -4,5 +4,4 @@ pub mod client;
 mod connections;
 pub mod discovery;
 pub mod events;
-pub mod lease;
 pub mod objects;

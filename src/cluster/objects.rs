@@ -14,8 +14,8 @@ use serde::de::DeserializeOwned;
 
 use super::client::{status_code, within};
 use super::discovery::Resource;
-use crate::config::GroupResource;
-use crate::protection::{Annotations, Claim, Metadata, Object, Owner, Role, Volume};
+use crate::model::GroupResource;
+use crate::model::{Annotations, Claim, Metadata, Object, Owner, Role, Volume};
 
 const PAGE: u32 = 500;
 /// How often a call is repeated when the API server asks for patience, as it does while a new CRD's cache fills.

@@ -2,22 +2,21 @@
 
 mod duration;
 mod reconcilers;
-mod resource;
 mod selector;
-pub mod syntax;
 
 use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::Deserialize;
 
 pub use duration::Duration;
 #[cfg(feature = "aws")]
 pub use reconcilers::AwsGc;
 pub use reconcilers::{AzureGroups, DeployItems, QuotaExpiry, Reconcilers};
-pub use resource::GroupResource;
-pub use selector::{Labels, Selector};
+pub use selector::Selector;
+
+use crate::model::{GroupResource, Level, Mode, or_default, syntax};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -57,31 +56,6 @@ impl Default for Protection {
     }
 }
 
-/// Ordered from lenient to strict.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    Warn,
-    #[default]
-    Enforce,
-}
-
-/// The kind of confirmation that a deletion needs, ordered from lenient to strict.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Level {
-    Gardener,
-    #[default]
-    Single,
-    Dual,
-}
-
-impl std::fmt::Display for Level {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Exempt {
@@ -106,11 +80,6 @@ pub struct Rule {
     pub mode: Mode,
     #[serde(default = "cascades_by_default")]
     pub cascade: bool,
-}
-
-/// Reads null as the default: a key whose contents are all commented out, or a Go map that is nil.
-pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
-    Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 fn cascades_by_default() -> bool {

@@ -2,7 +2,8 @@
 
 use serde::Deserialize;
 
-use super::{Duration, or_default};
+use super::duration::Duration;
+use crate::model::or_default;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -15,6 +16,12 @@ pub struct Reconcilers {
     pub azure_groups: AzureGroups,
     #[serde(deserialize_with = "or_default")]
     pub deploy_items: DeployItems,
+}
+
+impl Reconcilers {
+    pub fn any_enabled(&self) -> bool {
+        self.quota_expiry.enabled || self.aws_gc.enabled || self.azure_groups.enabled || self.deploy_items.enabled
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -1,14 +1,13 @@
 //! A label selector that refuses unknown keys: a mistyped one would otherwise select everything.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 
 use kube::core::{Expression, SelectorExt};
 use serde::Deserialize;
 
-use super::syntax::{is_label_key, is_label_value};
-
-pub type Labels = BTreeMap<String, String>;
+use crate::model::Labels;
+use crate::model::syntax::{is_label_key, is_label_value};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(try_from = "Written")]

@@ -14,8 +14,8 @@ use super::live;
 use super::watch::{Breadth, Watch, defines_apis};
 use crate::cluster::client::describe;
 use crate::cluster::discovery::{Catalog, Resource};
-use crate::config::GroupResource;
-use crate::protection::Role;
+use crate::model::GroupResource;
+use crate::model::Role;
 
 const CONCURRENT_LISTINGS: usize = 8;
 /// Discovery trails a CRD's events, so it is repeated at doubling gaps between these two.

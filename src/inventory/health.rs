@@ -5,7 +5,7 @@ use std::collections::hash_map::{Entry, HashMap};
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 
-use crate::telemetry::Metrics;
+use crate::server::metrics::Metrics;
 
 pub struct Health {
     pub objects: Gauge,

@@ -7,8 +7,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::cluster::discovery::Resource;
-use crate::config::{GroupResource, Mode};
-use crate::protection::{Object, Owner, Role};
+use crate::model::{GroupResource, Mode};
+use crate::model::{Object, Owner, Role};
 
 type Uid = Arc<str>;
 
@@ -238,8 +238,8 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::protection::LABEL;
-    use crate::protection::examples::{graph, object, random_cluster};
+    use crate::guard::LABEL;
+    use crate::guard::examples::{graph, object, random_cluster};
 
     fn resource(object: &Object) -> Arc<Resource> {
         Arc::new(Resource::known(object.resource.clone(), "v1", &object.kind, object.namespace().is_some()))

@@ -9,7 +9,7 @@ use super::Shared;
 use super::index::{Parent, Pointer};
 use crate::cluster::client::describe;
 use crate::cluster::discovery::Catalog;
-use crate::protection::Object;
+use crate::model::Object;
 
 pub const CONCURRENT_CALLS: usize = 24;
 /// More objects than this of one resource in one namespace are listed, rather than read one by one.

@@ -13,8 +13,8 @@ use super::{CALL_TIMEOUT, Shared};
 use crate::cluster::client::{describe, status_code};
 use crate::cluster::discovery::{Catalog, Resource};
 use crate::cluster::objects::{Reader, none_if_not_found};
-use crate::config::{GroupResource, Mode};
-use crate::protection::{Graph, Object, Role};
+use crate::model::{Graph, Object, Role};
+use crate::model::{GroupResource, Mode};
 
 /// Short enough for the entries that have 2 s, which see every deletion of a resource that a rule names.
 const NAMESPACE_PATIENCE: Duration = Duration::from_millis(500);

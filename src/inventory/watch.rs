@@ -13,7 +13,8 @@ use super::Shared;
 use super::health::Reporter;
 use crate::cluster::client::{describe, status_code};
 use crate::cluster::discovery::Resource;
-use crate::protection::{LABEL, Object, Role};
+use crate::guard::LABEL;
+use crate::model::{Object, Role};
 
 /// A listing that is silent for this long has failed.
 const LISTING_STALL: Duration = Duration::from_secs(15);

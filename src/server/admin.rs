@@ -7,7 +7,7 @@ use http::StatusCode;
 use http::header::CONTENT_TYPE;
 
 use super::listener::Limits;
-use crate::telemetry::Metrics;
+use crate::server::metrics::Metrics;
 
 pub const LIMITS: Limits = Limits { seats: 64, body: 0, budget: 0, ..Limits::WEBHOOK };
 

@@ -4,12 +4,13 @@ mod address;
 pub mod admin;
 pub mod certificates;
 pub mod listener;
+pub mod metrics;
 pub mod standalone;
 pub mod supervisor;
 
 pub use address::Address;
 
-use crate::telemetry::Metrics;
+use crate::server::metrics::Metrics;
 use listener::Stats;
 
 pub fn listener_stats(metrics: &Metrics) -> Stats {

@@ -13,8 +13,9 @@ use super::{Answer, DEFAULT_TIMEOUT, Deadline, Webhook, before};
 use crate::cluster::client::describe;
 use crate::cluster::discovery::Resource;
 use crate::cluster::objects::Reader;
-use crate::config::GroupResource;
-use crate::protection::{Metadata, Object, Outcome, Role, gardener};
+use crate::guard::{Outcome, gardener};
+use crate::model::GroupResource;
+use crate::model::{Metadata, Object, Role};
 
 /// The longest pause between two items of one DELETECOLLECTION.
 const BETWEEN_ITEMS: Duration = Duration::from_secs(2);

@@ -9,11 +9,12 @@ use kube::Api;
 use super::review::{Body, Operation, Request};
 use super::{Answer, Deadline, Judged, Webhook, before, gardener};
 use crate::cluster::client::status_code;
+use crate::guard::confirmation::Problem;
+use crate::guard::deletion::{self, Deletion};
+use crate::guard::update::Update;
+use crate::guard::{self, Outcome, Protection, Verdict};
 use crate::inventory::Lookup;
-use crate::protection::confirmation::Problem;
-use crate::protection::deletion::{self, Deletion};
-use crate::protection::update::Update;
-use crate::protection::{self, Outcome, Protection, Role, Verdict};
+use crate::model::Role;
 
 pub async fn review(webhook: &Webhook, request: &Request<'_>, deadline: Deadline<'_>) -> Answer {
     // The slow paths are boxed, so that the usual review does not carry their state around.
@@ -22,7 +23,7 @@ pub async fn review(webhook: &Webhook, request: &Request<'_>, deadline: Deadline
         Operation::Delete => Box::pin(review_deletion(webhook, request, deadline)).await,
         Operation::Update => Box::pin(review_update(webhook, request, deadline)).await,
         Operation::Create => request.new_object().map(|body| {
-            Answer::judged(body.object.clone(), protection::update::judge_creation(&webhook.policy, &body.object))
+            Answer::judged(body.object.clone(), guard::update::judge_creation(&webhook.policy, &body.object))
         }),
         Operation::Connect => Ok(Answer::Pass("")),
     };
@@ -34,7 +35,7 @@ fn is_of_no_concern(webhook: &Webhook, request: &Request) -> bool {
     let resource = &request.resource;
     Role::of(resource) == Role::Plain
         && webhook.policy.rules_for(resource).next().is_none()
-        && !protection::gardener::judges(resource, &request.resource_version)
+        && !guard::gardener::judges(resource, &request.resource_version)
         && request.unlabelled_uid().is_some_and(|uid| !webhook.inventory.has_dependents(uid))
 }
 
@@ -43,8 +44,8 @@ async fn review_deletion(webhook: &Webhook, request: &Request<'_>, deadline: Dea
     let root = &body.object;
     // When two entries deny, the API server passes on either answer. So both give the same one.
     if webhook.policy.includes_gardener()
-        && protection::gardener::covers(root, &request.resource_version)
-        && protection::gardener::check(root).is_err()
+        && guard::gardener::covers(root, &request.resource_version)
+        && guard::gardener::check(root).is_err()
         && let Answer::Judged(judged) = gardener::review(webhook, request, deadline).await
     {
         return Ok(Answer::Judged(Box::new(Judged { echo: true, ..*judged })));
@@ -53,7 +54,7 @@ async fn review_deletion(webhook: &Webhook, request: &Request<'_>, deadline: Dea
     let Some(items) = body.list_items() else {
         return Ok(Answer::judged(root.clone(), judge_deletion(webhook, request, body, deadline).await?));
     };
-    let mut verdict = Verdict::new(protection::Act::Delete);
+    let mut verdict = Verdict::new(guard::Act::Delete);
     for item in items? {
         verdict.merge(judge_deletion(webhook, request, &item, deadline).await?);
     }
@@ -121,7 +122,7 @@ async fn review_update(webhook: &Webhook, request: &Request<'_>, deadline: Deadl
 fn conclude(mut verdict: Verdict, mut lookup: Lookup, complete: anyhow::Result<()>) -> Result<Verdict, String> {
     if !lookup.left_out.is_empty() {
         lookup.left_out.sort();
-        verdict.warnings.push(super::wording::left_out(&lookup.left_out));
+        verdict.warnings.push(crate::report::wording::left_out(&lookup.left_out));
     }
     match complete {
         Ok(()) => {}

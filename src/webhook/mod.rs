@@ -3,13 +3,11 @@
 //! A handler only translates: [`review`] decodes, [`general`] or [`gardener`] gathers facts and asks
 //! `protection` for the verdict, [`wording`] and [`causes`] express it, and [`report`] makes it visible.
 
-pub mod causes;
 mod gardener;
 mod general;
 mod report;
 mod response;
 mod review;
-pub mod wording;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,10 +23,13 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::cluster::events::Events;
-use crate::config::{self, Level};
+use crate::config::{self};
+use crate::guard::{Policy, Verdict};
 use crate::inventory::Inventory;
-use crate::protection::{Object, Policy, Verdict};
-use crate::telemetry::Metrics;
+use crate::model::Level;
+use crate::model::Object;
+use crate::report::causes;
+use crate::server::metrics::Metrics;
 use gardener::Collections;
 use report::Reporter;
 use response::Response;

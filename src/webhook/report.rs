@@ -10,10 +10,11 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
 use super::review::{Operation, Request};
-use super::{Answer, Judged, wording};
+use super::{Answer, Judged};
 use crate::cluster::events::{Event, Events, Severity};
-use crate::protection::{Act, LABEL, Outcome, Policy, Source};
-use crate::telemetry::Metrics;
+use crate::guard::{Act, LABEL, Outcome, Policy, Source};
+use crate::report::wording;
+use crate::server::metrics::Metrics;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
 struct Labels {

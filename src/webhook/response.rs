@@ -3,11 +3,12 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::causes::{self, StatusCause};
+use super::Answer;
 use super::review::{Request, Version};
-use super::{Answer, wording};
-use crate::config::Mode;
-use crate::protection::{Outcome, Policy};
+use crate::guard::{Outcome, Policy};
+use crate::model::Mode;
+use crate::report::causes::{self, StatusCause};
+use crate::report::wording;
 
 #[derive(Debug, Serialize)]
 pub struct Response {

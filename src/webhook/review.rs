@@ -8,8 +8,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::cluster::objects;
-use crate::config::{GroupResource, or_default};
-use crate::protection::{Actor, LABEL, Metadata, Object, Role};
+use crate::guard::{Actor, LABEL};
+use crate::model::{GroupResource, or_default};
+use crate::model::{Metadata, Object, Role};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, serde::Serialize)]
 pub enum Version {

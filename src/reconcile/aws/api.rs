@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::reconcile::Kind;
+use crate::controller::Kind;
 
 pub const CLUSTER_GROUP: &str = "cluster.x-k8s.io";
 pub const INFRASTRUCTURE_GROUP: &str = "infrastructure.cluster.x-k8s.io";

@@ -4,8 +4,8 @@ use super::api::{self, Bare, Cluster, Infrastructure};
 use super::gate::{Record, Step, Subject};
 use super::resource::{ControlPlane, Target, Tasks};
 use crate::config::AwsGc;
-use crate::prose::first_few;
-use crate::reconcile::{ApiError, Objects, Task, View};
+use crate::controller::{ApiError, Objects, Task, View};
+use crate::report::prose::first_few;
 
 /// An AWSCluster or AWSManagedControlPlane API that the cluster serves.
 pub struct Trigger {

@@ -21,8 +21,8 @@ use super::resource::{Kind, Resource, Tasks};
 use super::sweep::{Outcome, sweep};
 use super::{identity, survey};
 use crate::config::AwsGc;
-use crate::prose::first_few;
-use crate::reconcile::{Action, Cache, Controller, Failure, Key, Pass, Task, View};
+use crate::controller::{Action, Cache, Controller, Failure, Key, Pass, Task, View};
+use crate::report::prose::first_few;
 
 const CONCURRENT_PASSES: u16 = 8;
 /// The shortest session that STS issues. A pass cut off here loses nothing: the next one goes on.

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::api::{CLUSTER_GROUP, Cluster, ControlPlaneRef, Infrastructure};
 use super::resource::{ControlPlane, Tasks};
 use crate::config::AwsGc;
-use crate::protection::parse_bool;
-use crate::reconcile::View;
+use crate::controller::View;
+use crate::model::parse_bool;
 
 pub const FINALIZER: &str = "holdfast.dev/aws-gc";
 pub const RECORD: &str = "holdfast.dev/aws-gc-record";

@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use super::account::{Login, Role};
 use super::api::{self, Bare, INFRASTRUCTURE_GROUP, IdentityRef};
-use crate::reconcile::{Objects, Task, View};
+use crate::controller::{Objects, Task, View};
 
 const CONTROLLER: &str = "AWSClusterControllerIdentity";
 const STATIC: &str = "AWSClusterStaticIdentity";

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::ownership::{Ownership, Spared, is_karpenter_node, is_protected};
 use super::resource::{ControlPlane, Kind, Resource, Rule, Survey, Target};
-use crate::prose::first_few;
+use crate::report::prose::first_few;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {

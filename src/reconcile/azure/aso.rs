@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::reconcile::View;
+use crate::controller::View;
 
 pub const POLICY: &str = "serviceoperator.azure.com/reconcile-policy";
 pub const CREDENTIAL: &str = "serviceoperator.azure.com/credential-from";

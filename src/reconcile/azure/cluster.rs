@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::reconcile::View;
+use crate::controller::View;
 
 pub const API_GROUP: &str = "infrastructure.cluster.x-k8s.io";
 pub const API_VERSION: &str = "infrastructure.cluster.x-k8s.io/v1beta1";

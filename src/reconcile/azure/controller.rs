@@ -20,8 +20,9 @@ use super::step::{Plan, Readiness, Step, Write};
 use super::survey::{Core, Depth, Sources, Watched};
 use super::vicinity::{cluster_links, resource_links};
 use crate::config::AzureGroups;
-use crate::reconcile::cache::Index;
-use crate::reconcile::{Action, ApiError, Controller, Key, Kind, Objects, Pass, Task, View};
+use crate::controller::cache::Index;
+use crate::controller::{Action, ApiError, Controller, Key, Kind, Objects, Pass, Task, View};
+use crate::review::Reviewer;
 
 const OWNER: Kind = Kind { group: "cluster.x-k8s.io", kind: "Cluster", versions: &[] };
 const GROUP: Kind = Kind { group: aso::GROUP.group, kind: aso::GROUP.name, versions: &["v1api20200601"] };
@@ -33,7 +34,7 @@ const RESYNC: Duration = Duration::from_secs(120);
 
 type Gauges<const N: usize> = Family<[(&'static str, &'static str); N], Gauge>;
 
-pub async fn run(task: Task, settings: AzureGroups) -> anyhow::Result<()> {
+pub async fn run(task: Task, (settings, reviewer): (AzureGroups, Reviewer)) -> anyhow::Result<()> {
     let mut clusters = Vec::new();
     for kind in [cluster::Kind::AzureCluster, cluster::Kind::AzureManagedControlPlane] {
         let kind = Kind { group: cluster::API_GROUP, kind: kind.name(), versions: &["v1beta1"] };
@@ -49,7 +50,7 @@ pub async fn run(task: Task, settings: AzureGroups) -> anyhow::Result<()> {
     }
     let controllers: Vec<_> = clusters
         .iter()
-        .map(|own| control(&task, settings.prune, own, &clusters, &owners, &resources).boxed())
+        .map(|own| control(&task, &reviewer, settings.prune, own, &clusters, &owners, &resources).boxed())
         .collect();
     try_join_all(controllers).await.map(drop)
 }
@@ -57,6 +58,7 @@ pub async fn run(task: Task, settings: AzureGroups) -> anyhow::Result<()> {
 /// The clusters of one kind. Those of the other kind may share their groups.
 async fn control(
     task: &Task,
+    reviewer: &Reviewer,
     prune: bool,
     own: &Objects<Infrastructure>,
     clusters: &[Objects<Infrastructure>],
@@ -80,7 +82,14 @@ async fn control(
     let reconciler = &Reconciler {
         own: own.clone(),
         prune,
-        sources: Sources { task: task.clone(), clusters, owners: owners.clone(), cached_owners, resources },
+        sources: Sources {
+            task: task.clone(),
+            reviewer: reviewer.clone(),
+            clusters,
+            owners: owners.clone(),
+            cached_owners,
+            resources,
+        },
         clusters: task.metric("azure_clusters", "Azure clusters, by whether all their groups are managed"),
         groups: task.metric("azure_groups", "Azure resource groups, by what deleting their cluster does to them"),
         hazards: task.metric("azure_hazards", "Standing warnings about Azure resource groups"),
@@ -135,7 +144,7 @@ impl Reconciler {
         let situation = Situation { cluster, estate: &estate, facts: &facts, prune };
         let mut protected = Vec::new();
         for resource in situation.candidates() {
-            if let Some(why) = self.objects(resource)?.protection(resource).await? {
+            if let Some(why) = self.sources.reviewer.protection(self.objects(resource)?, resource).await? {
                 protected.push((resource.uid().to_owned(), why));
             }
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::aso::{self, GROUP, NETWORK, Resource, SUBNET};
 use super::cluster::{Cluster, same_name};
-use crate::reconcile::Key;
+use crate::controller::Key;
 
 /// Positions in a list, by key.
 type Index<K> = HashMap<K, Vec<usize>>;

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::aso::Resource;
 use super::cluster::{Cluster, Manager};
-use crate::prose::first_few;
+use crate::report::prose::first_few;
 
 /// Steps are taken in order, and the first that fails ends the pass.
 #[derive(Debug, Default)]

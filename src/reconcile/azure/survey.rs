@@ -18,10 +18,11 @@ use super::estate::Estate;
 use super::fate::Facts;
 use super::vicinity;
 use crate::cluster::client::{describe, within};
-use crate::config::Mode;
-use crate::reconcile::cache::Index;
-use crate::reconcile::view::Body;
-use crate::reconcile::{ApiError, Cache, Key, Objects, Task, View};
+use crate::controller::cache::Index;
+use crate::controller::view::Body;
+use crate::controller::{ApiError, Cache, Key, Objects, Task, View};
+use crate::model::Mode;
+use crate::review::Reviewer;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const CONCURRENT_LISTS: usize = 8;
@@ -69,6 +70,7 @@ pub enum Depth {
 
 pub struct Sources {
     pub task: Task,
+    pub reviewer: Reviewer,
     pub clusters: Vec<Watched<Infrastructure>>,
     pub owners: Objects<Core>,
     pub cached_owners: Cache<Core>,
@@ -100,7 +102,7 @@ impl Sources {
         let facts = Facts {
             owner_paused,
             namespace_policy: Policy::parse(policy.map(String::as_str)),
-            only_warns: self.task.inventory.policy().mode() == Mode::Warn,
+            only_warns: self.reviewer.policy().mode() == Mode::Warn,
             missing_secrets: self.missing_secrets(cluster, &estate).await?,
             move_misses_groups: !labels.contains_key("clusterctl.cluster.x-k8s.io"),
             machines: if may_delete { self.machines(cluster, &served).await? } else { Vec::new() },

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::aso::{Resource, SUBNET};
 use super::cluster::Cluster;
-use crate::reconcile::Key;
+use crate::controller::Key;
 
 fn in_group(azure_name: &str) -> Key {
     Key::new("group", &azure_name.to_lowercase())

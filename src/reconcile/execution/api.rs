@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::config::Config;
-use crate::reconcile::{Kind, View};
+use crate::controller::{Kind, View};
 
 pub const FINALIZER: &str = "finalizer.landscaper.gardener.cloud";
 pub const MANAGED_BY: &str = "execution.landscaper.gardener.cloud/managed-by";

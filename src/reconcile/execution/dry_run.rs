@@ -4,7 +4,7 @@ use super::api::{self, Execution};
 use super::job_error::Setback;
 use super::landscaper::Landscaper;
 use super::survey::survey;
-use crate::reconcile::Pass;
+use crate::controller::Pass;
 
 pub async fn report(landscaper: &Landscaper, execution: &Execution, pass: &Pass) -> anyhow::Result<()> {
     if !execution.status.jobs.is_open() {

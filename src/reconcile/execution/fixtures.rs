@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::api::{DEPENDS_ON, DeployItem, Execution, ItemBody, Items, Phase, TEMPLATE_NAME};
 use super::changes::Revision;
 use super::template::Template;
-use crate::reconcile::View;
+use crate::controller::View;
 
 pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 

@@ -20,7 +20,7 @@ use super::progress::{Progress, Watched};
 use super::publish::publish;
 use super::survey::survey;
 use super::{shoots, status, template};
-use crate::reconcile::{ApiError, Cache, Pass};
+use crate::controller::{ApiError, Cache, Pass};
 
 /// What is kept of an Execution between passes. All of it was read live.
 pub struct Known {

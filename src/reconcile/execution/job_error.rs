@@ -1,7 +1,7 @@
 //! Why a job cannot go on, in the words that `status.lastError` shows.
 
-use crate::prose::abridged;
-use crate::reconcile::ApiError;
+use crate::controller::ApiError;
+use crate::report::prose::abridged;
 
 /// How many problems a message spells out, and how many bytes of each.
 const LISTED: usize = 10;

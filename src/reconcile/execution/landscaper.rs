@@ -11,8 +11,8 @@ use super::api::{
 use super::changes::Revision;
 use super::config::Config;
 use super::shoots::Access;
-use crate::config::syntax;
-use crate::reconcile::{ApiError, Objects, Task, View};
+use crate::controller::{ApiError, Objects, Task, View};
+use crate::model::syntax;
 
 /// How many calls one pass has in flight.
 const CONCURRENT_CALLS: usize = 8;

@@ -43,7 +43,7 @@ use self::job::{Job, Known};
 use self::landscaper::Landscaper;
 use self::progress::Watched;
 use crate::config::DeployItems;
-use crate::reconcile::{Action, Cache, Controller, Key, Pass, Task, View};
+use crate::controller::{Action, Cache, Controller, Key, Pass, Task, View};
 
 const CONCURRENT_PASSES: u16 = 8;
 /// One pass may create thousands of items.

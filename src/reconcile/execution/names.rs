@@ -2,7 +2,7 @@
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
-use crate::config::syntax::LABEL_LIMIT;
+use crate::model::syntax::LABEL_LIMIT;
 
 /// How Landscaper refers to an Execution in the labels of its exports.
 pub fn export_source(execution: &str) -> String {
@@ -28,7 +28,7 @@ fn hashed(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::syntax::{is_label_value, is_object_name};
+    use crate::model::syntax::{is_label_value, is_object_name};
 
     #[test]
     fn data_objects_have_the_names_that_landscaper_computes() {

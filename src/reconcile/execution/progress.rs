@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::api::{DeployItem, Execution, Items, MANAGED_BY};
 use super::landscaper::{Landscaper, together};
 use super::template::Template;
-use crate::reconcile::{ApiError, Cache, Key};
+use crate::controller::{ApiError, Cache, Key};
 
 /// A watched DeployItem, of which only the metadata is kept.
 #[derive(Clone, Debug, Deserialize)]

@@ -17,8 +17,8 @@ use super::kubeconfig::{Kubeconfig, target_content};
 use super::landscaper::Landscaper;
 use super::template::Template;
 use crate::cluster::client::{describe, within};
-use crate::config::syntax;
-use crate::reconcile::ApiError;
+use crate::controller::ApiError;
+use crate::model::syntax;
 
 const SYNCED: &str = "landscaper.gardener.cloud/targetsync";
 const GARDEN_TIMEOUT: Duration = Duration::from_secs(15);

@@ -12,7 +12,7 @@ use super::config::Config;
 use super::job_error::JobError;
 use super::timeout::Timeout;
 use super::{blocking, graph, names};
-use crate::config::syntax;
+use crate::model::syntax;
 
 const DECOMPRESSED_LIMIT: usize = 16 << 20;
 const TEMPLATE_LIMIT: usize = 5000;

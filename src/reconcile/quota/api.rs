@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::reconcile::{Key, Kind, View};
+use crate::controller::{Key, Kind, View};
 
 const CORE: &str = "core.gardener.cloud";
 pub const SHOOT: Kind = Kind { group: CORE, kind: "Shoot", versions: &["v1beta1"] };

@@ -5,8 +5,10 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::api::Shoot;
-use crate::protection::{Annotations, gardener, parse_bool};
-use crate::reconcile::{ApiError, Failure, Objects, View};
+use crate::controller::{ApiError, Failure, Objects, View};
+use crate::guard::gardener;
+use crate::model::{Annotations, parse_bool};
+use crate::review::Reviewer;
 
 const CONFIRMATION: &str = Annotations::GARDENER_CONFIRMATION;
 const CONFIRMED_AT: &str = gardener::TIMESTAMP;
@@ -37,8 +39,8 @@ pub struct Deleter {
 
 impl Deleter {
     /// Why Holdfast protects the Shoot, if it does.
-    pub async fn protection(&self, shoot: &View<Shoot>) -> Result<Option<String>, ApiError> {
-        match self.shoots.protection(shoot).await {
+    pub async fn protection(&self, reviewer: &Reviewer, shoot: &View<Shoot>) -> Result<Option<String>, ApiError> {
+        match reviewer.protection(&self.shoots, shoot).await {
             // Most likely for want of the confirmation. If there is more to it, the deletion will say.
             Err(error) if is_refusal(&error) => Ok(None),
             answer => answer,
@@ -122,7 +124,7 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::reconcile::tests::{Cluster, failure};
+    use crate::controller::tests::{Cluster, failure};
 
     /// How the API server treats one patch.
     #[derive(Clone, Copy)]

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::api::{Binding, CREDENTIALS_BINDING, QUOTA, Quota, SECRET_BINDING, Shoot};
 use super::plan::{Doubt, Lifetime};
-use crate::reconcile::view::Body;
-use crate::reconcile::{ApiError, Cache, Controller, Failure, Key, Kind, Objects, Task, View};
+use crate::controller::view::Body;
+use crate::controller::{ApiError, Cache, Controller, Failure, Key, Kind, Objects, Task, View};
 
 #[derive(Clone, Copy)]
 pub enum Freshness {

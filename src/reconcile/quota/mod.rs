@@ -21,15 +21,16 @@ use self::api::{EXPIRY, SHOOT, Shoot};
 use self::deletion::Deleter;
 use self::lifetimes::{Freshness, Lifetimes};
 use self::plan::{Step, plan};
-use super::{Action, Controller, Failure, Objects, Pass, Task, View};
 use crate::config::QuotaExpiry;
+use crate::controller::{Action, Controller, Failure, Objects, Pass, Task, View};
+use crate::review::Reviewer;
 
 /// Timers do not follow the wall clock when it is set, or while the machine is suspended.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 /// Protection can end without a change to the Shoot, as when its namespace is relabelled.
 const PROTECTION_RECHECK: Duration = Duration::from_secs(60);
 
-pub async fn run(task: Task, settings: QuotaExpiry) -> anyhow::Result<()> {
+pub async fn run(task: Task, (settings, reviewer): (QuotaExpiry, Reviewer)) -> anyhow::Result<()> {
     let shoots = task.require(SHOOT).await?;
     let mut controller = Controller::filtered(&task, &shoots, matters);
     let expiry = &Expiry {
@@ -38,6 +39,7 @@ pub async fn run(task: Task, settings: QuotaExpiry) -> anyhow::Result<()> {
         deletions: task.metric("quota_expiry_deletions", "Expired Shoots that were deleted"),
         states: task.metric("quota_expiry_shoots", "Shoots that expire soon, or have expired and are still there"),
         shoots,
+        reviewer,
         settings,
     };
     controller.run(|shoot, pass| async move { expiry.reconcile(shoot, &pass).await }).await
@@ -58,6 +60,7 @@ struct Expiry {
     shoots: Objects<Shoot>,
     lifetimes: Lifetimes,
     deleter: Deleter,
+    reviewer: Reviewer,
     deletions: Counter,
     states: Family<[(&'static str, &'static str); 1], Gauge>,
 }
@@ -153,7 +156,7 @@ impl Expiry {
 
     async fn delete(&self, shoot: &View<Shoot>, expiry: Timestamp, pass: &Pass) -> anyhow::Result<Action> {
         pass.count(self.states.get_or_create_owned(&[("state", "overdue")]));
-        if let Some(why) = self.deleter.protection(shoot).await? {
+        if let Some(why) = self.deleter.protection(&self.reviewer, shoot).await? {
             pass.warn("ExpiredButProtected", format!("The Shoot expired at {expiry}, but is protected: {why}"));
             return Ok(Action::requeue(PROTECTION_RECHECK));
         }

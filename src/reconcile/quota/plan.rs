@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::api::{EXPIRY, Quota, Shoot};
-use crate::reconcile::{Failure, Key, Kind, View};
+use crate::controller::{Failure, Key, Kind, View};
 
 /// The most days that Gardener can count. It reads a longer lifetime as one that is already over.
 const MOST_DAYS: i64 = 106_751;

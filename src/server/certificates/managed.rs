@@ -23,7 +23,7 @@ use super::stored::Stored;
 use super::x509::Certificate;
 use super::{Tls, issue};
 use crate::cluster::client::{describe, status_code, within};
-use crate::protection::Installation;
+use crate::guard::Installation;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// The longest time between two looks, in case a watch is broken.

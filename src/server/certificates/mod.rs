@@ -24,7 +24,7 @@ use rustls::server::NoClientAuth;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::sign::SingleCertAndKey;
 
-use crate::telemetry::Metrics;
+use crate::server::metrics::Metrics;
 use x509::Pair;
 
 struct State {

@@ -1,0 +1,197 @@
+//! Wires the server together, supervises its parts and shuts them down in order.
+//!
+//! No part may end by itself. If one does, the replica leaves as it would on SIGTERM and exits with
+//! an error, so that Kubernetes replaces it. Reconcilers are not such parts: `controller::run`
+//! contains their failures, and only the death of the election itself reaches this far.
+
+pub mod logs;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use futures::FutureExt;
+use jiff::SignedDuration;
+use prometheus_client::metrics::counter::Counter;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::cluster::client;
+use crate::cluster::events::Events;
+use crate::config::Config;
+use crate::controller::{self, Election};
+use crate::guard::{Installation, Policy};
+use crate::inventory::Inventory;
+use crate::reconcile;
+use crate::review::Reviewer;
+use crate::server::certificates::Tls;
+use crate::server::certificates::files::{Files, Source};
+use crate::server::certificates::managed::Managed;
+use crate::server::listener::{Limits, Listener, Shutdown, Stats};
+use crate::server::metrics::Metrics;
+use crate::server::supervisor::{Parts, Signals};
+use crate::server::{Address, admin, listener_stats, standalone};
+use crate::webhook;
+
+const LISTENER: &str = "listener";
+const RECONCILERS: &str = "reconcilers";
+const EVENTS: &str = "Event publisher";
+
+/// The time that reconcilers and Events get to finish, beyond the listener's drain.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Settings {
+    pub config: Config,
+    pub listen: Address,
+    pub admin_listen: Address,
+    /// A certificate and its key. Without them, certificates are self-managed.
+    pub tls_files: Option<(PathBuf, PathBuf)>,
+    pub client_ca: Option<PathBuf>,
+    pub tls_secret: String,
+    pub certificate_lifetime: SignedDuration,
+    pub namespace: Option<String>,
+    pub name: String,
+    pub identity: String,
+    pub lease_duration: Duration,
+    pub shutdown_delay: Duration,
+}
+
+pub async fn run(settings: Settings) -> anyhow::Result<()> {
+    let Settings { config, listen, admin_listen, identity, .. } = &settings;
+    let mut signals = Signals::new()?;
+    let metrics = Metrics::default();
+    let mut parts = Parts::default();
+
+    // Whatever can be wrong on this machine is found before the cluster is asked anything.
+    reconcile::check(&config.reconcilers)?;
+    let tls = Tls::new(&metrics);
+    let serving = settings.tls_files.clone().map(|(certificate, key)| Source::Serving { certificate, key });
+    for source in serving.into_iter().chain(settings.client_ca.clone().map(Source::ClientAuthorities)) {
+        parts.spawn("certificate reload", Files::load(source, tls.clone()).await?.follow().map(Ok));
+    }
+    let reviews = listen.bind().await.with_context(|| format!("cannot listen on {listen}"))?;
+    let probes = admin_listen.bind().await.with_context(|| format!("cannot listen on {admin_listen}"))?;
+    let (address, admin_address) = (reviews.local_addr()?, probes.local_addr()?);
+
+    let in_cluster =
+        settings.tls_files.is_none() || config.reconcilers.any_enabled() || standalone::cluster_is_configured();
+    let client = if in_cluster { client::connect().await? } else { standalone::client() };
+    let installation = Installation {
+        namespace: settings.namespace.clone().unwrap_or_else(|| client.default_namespace().to_owned()),
+        webhook_configuration: settings.name.clone(),
+        tls_secret: settings.tls_secret.clone(),
+    };
+    if settings.tls_files.is_none() {
+        let managed = Managed::new(client.clone(), installation.clone(), settings.certificate_lifetime, tls.clone())?;
+        parts.spawn("certificate renewal", managed.run().map(Ok));
+    }
+
+    let policy = Arc::new(Policy::new(config.protection.clone(), installation.clone()));
+    let inventory = Inventory::new(client.clone(), policy.clone(), &metrics);
+    let dropped = metrics.register(
+        "events_dropped",
+        "Kubernetes Events lost to a full queue or a failed write",
+        Counter::default(),
+    );
+    let (events, publisher) = Events::new(client.clone(), identity, dropped);
+    let router = webhook::router(policy, inventory.clone(), events.clone(), &metrics);
+    let life = Life::new(tls.clone());
+
+    if in_cluster {
+        let election = Election {
+            namespace: installation.namespace,
+            lease: settings.name.clone(),
+            identity: identity.clone(),
+            lease_duration: settings.lease_duration,
+        };
+        let (reconcilers, stop) = (
+            reconcile::enabled(config.reconcilers.clone(), &Reviewer(inventory.clone())),
+            life.shutdown.leaving.clone(),
+        );
+        parts.spawn(RECONCILERS, controller::run(reconcilers, election, client, events, metrics.clone(), stop).map(Ok));
+        parts.spawn(EVENTS, publisher.run(life.drained.clone()).map(Ok));
+        parts.spawn("inventory", follow(inventory, life.synced.clone()));
+    } else {
+        tracing::warn!(reason = standalone::REASON, "serving without a cluster: no look-ups, cascades or Events");
+        life.synced.cancel();
+    }
+
+    let reviews = Listener::new(reviews, Limits::WEBHOOK, listener_stats(&metrics)).with_tls(move || tls.config());
+    parts.spawn(LISTENER, reviews.serve(router, life.shutdown.clone()).map(Ok));
+    let probed = life.clone();
+    let routes = admin::router(move || probed.unready(), metrics);
+    let probes = Listener::new(probes, admin::LIMITS, Stats::default());
+    parts.spawn("admin listener", probes.serve(routes, Shutdown::default()).map(Ok));
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), %address, %admin_address, identity, "listening");
+
+    let outcome = tokio::select! {
+        () = signals.next() => Ok(()),
+        failure = parts.failure() => Err(failure),
+    };
+    tokio::select! {
+        () = life.leave(&mut parts, settings.shutdown_delay) => outcome,
+        () = signals.next() => outcome.and(Err(anyhow!("a second signal cut the shutdown short"))),
+    }
+}
+
+async fn follow(inventory: Inventory, synced: CancellationToken) -> anyhow::Result<()> {
+    let announce = async {
+        inventory.synced().await;
+        synced.cancel();
+        std::future::pending().await
+    };
+    tokio::select! {
+        outcome = inventory.clone().run() => outcome,
+        never = announce => never,
+    }
+}
+
+/// How far this replica is on its way up, or down. Each token is a step that has been taken.
+#[derive(Clone)]
+struct Life {
+    tls: Tls,
+    synced: CancellationToken,
+    shutdown: Shutdown,
+    drained: CancellationToken,
+}
+
+impl Life {
+    fn new(tls: Tls) -> Self {
+        Self { tls, synced: CancellationToken::new(), shutdown: Shutdown::default(), drained: CancellationToken::new() }
+    }
+
+    fn unready(&self) -> Option<&'static str> {
+        if self.shutdown.leaving.is_cancelled() {
+            Some("shutting down")
+        } else if self.tls.config().is_none() {
+            Some("waiting for a certificate that the caBundle trusts")
+        } else if !self.synced.is_cancelled() {
+            Some("waiting for the inventory to sync")
+        } else {
+            None
+        }
+    }
+
+    async fn leave(&self, parts: &mut Parts, delay: Duration) {
+        let was_an_endpoint = self.unready().is_none();
+        tracing::info!("shutting down");
+        self.shutdown.leaving.cancel();
+        if was_an_endpoint {
+            sleep(delay).await;
+        }
+        self.shutdown.closing.cancel();
+        parts.finished(LISTENER).await;
+
+        // The last review may have left an Event to write.
+        self.drained.cancel();
+        let stopped = async {
+            parts.finished(RECONCILERS).await;
+            parts.finished(EVENTS).await;
+        };
+        match timeout(STOP_TIMEOUT, stopped).await {
+            Ok(()) => tracing::info!("stopped"),
+            Err(_) => tracing::warn!("stopped without waiting any longer for reconcilers and Events"),
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! `holdfast check`: would this deletion pass? It holds no policy: it asks the server, with a dry run.
+
+use std::process::ExitCode;
+
+use anstream::println;
+use futures::{StreamExt, stream};
+use kube::api::PropagationPolicy;
+use kube::core::Status;
+use serde::Serialize;
+
+use crate::cli::output::{self, BAD, DOUBTFUL, Format, GOOD};
+use crate::cli::session::{self, Session};
+use crate::cli::target::{self, Target};
+use crate::report::causes::{self, Cause};
+
+/// Each check of a namespace has the server list every resource, so few run at once.
+const CONCURRENT_CHECKS: usize = 4;
+
+#[derive(clap::Args)]
+#[command(after_help = "Exit status: 0 if every deletion would pass, 1 if one would be refused, 2 on an error.")]
+pub struct Args {
+    #[command(flatten)]
+    targets: target::Args,
+    /// What becomes of dependents, as in kubectl delete
+    #[arg(long, value_enum, default_value_t)]
+    cascade: Propagation,
+    /// Count an object that does not exist as passing
+    #[arg(long)]
+    ignore_not_found: bool,
+    /// The output's format
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Format,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+pub enum Propagation {
+    #[default]
+    Background,
+    Foreground,
+    Orphan,
+}
+
+/// Ordered by which decides the exit status: a refusal settles the question that an unreviewed object leaves open.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Passes,
+    Unreviewed,
+    Refused,
+    NotFound,
+    Error,
+}
+
+#[derive(Serialize)]
+pub struct Checked {
+    resource: String,
+    kind: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<String>,
+    name: String,
+    pub verdict: Verdict,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    pub blockers: Vec<Cause>,
+    /// Blockers beyond those that the server sent.
+    pub omitted: usize,
+    pub warnings: Vec<String>,
+}
+
+pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode> {
+    let written = args.targets.read()?;
+    let session = Session::open(cluster).await?;
+    let targets = written.resolve(&session)?;
+
+    let progress = output::progress("Checking", targets.len());
+    let checks = stream::iter(&targets).map(|target| check(&session, target, args.cascade));
+    let mut checked: Vec<_> = checks.buffered(CONCURRENT_CHECKS).inspect(|_| progress.inc(1)).collect().await;
+    drop(progress);
+    for missing in checked.iter_mut().filter(|it| args.ignore_not_found && it.verdict == Verdict::NotFound) {
+        missing.verdict = Verdict::Passes;
+    }
+
+    match args.output {
+        Format::Json => output::json(&checked)?,
+        Format::Text => targets.iter().zip(&checked).for_each(|(target, checked)| checked.print(target)),
+    }
+    Ok(ExitCode::from(match checked.iter().map(|checked| checked.verdict).max() {
+        None | Some(Verdict::Passes) => 0,
+        Some(Verdict::Refused) => 1,
+        Some(Verdict::Unreviewed | Verdict::NotFound | Verdict::Error) => 2,
+    }))
+}
+
+pub async fn check(session: &Session, target: &Target, propagation: Propagation) -> Checked {
+    let mut checked = Checked {
+        resource: target.resource.name.to_string(),
+        kind: target.resource.kind.clone(),
+        namespace: target.namespace.clone(),
+        name: target.name.clone(),
+        verdict: Verdict::Error,
+        message: String::new(),
+        blockers: Vec::new(),
+        omitted: 0,
+        warnings: Vec::new(),
+    };
+    let propagation = match propagation {
+        Propagation::Background => PropagationPolicy::Background,
+        Propagation::Foreground => PropagationPolicy::Foreground,
+        Propagation::Orphan => PropagationPolicy::Orphan,
+    };
+    let reply = match session.dry_run_delete(target, propagation).await {
+        Ok(reply) => reply,
+        Err(error) => return Checked { message: format!("{error:#}"), ..checked },
+    };
+    let (marks, warnings): (Vec<_>, _) = reply.warnings.into_iter().partition(|it| it.starts_with(causes::REVIEWED));
+    checked.warnings = warnings;
+    match reply.body {
+        Ok(_) if !marks.is_empty() => checked.verdict = Verdict::Passes,
+        Ok(_) if session.get(target).await.is_ok_and(|found| found.is_some_and(|it| it.is_terminating())) => {
+            (checked.verdict, checked.message) = (Verdict::Passes, "it is being deleted already".to_owned());
+        }
+        Ok(_) => {
+            checked.verdict = Verdict::Unreviewed;
+            checked.message = "Holdfast did not review the request: it is not installed or is down, \
+                you are exempt, or this kind is not sent to it"
+                .to_owned();
+        }
+        Err(status) => checked.read_failure(*status),
+    }
+    checked
+}
+
+impl Checked {
+    fn read_failure(&mut self, status: Status) {
+        for cause in status.details.into_iter().flat_map(|details| details.causes) {
+            match cause.reason.as_str() {
+                causes::BLOCKER => self.blockers.extend(serde_json::from_str(&cause.message).ok()),
+                causes::OMITTED => self.omitted = cause.message.parse().unwrap_or_default(),
+                _ => {}
+            }
+        }
+        // RBAC answers 403 too, but only admission "denies" a request.
+        let by_admission = ["denied the request", "denied request"].iter().any(|it| status.message.contains(it));
+        self.verdict = match status.code {
+            404 => Verdict::NotFound,
+            ..500 if by_admission => Verdict::Refused,
+            _ => Verdict::Error,
+        };
+        self.message = status.message;
+    }
+
+    fn print(&self, target: &Target) {
+        let message = &self.message;
+        match self.verdict {
+            Verdict::Passes if message.is_empty() => println!("{target}: {GOOD}passes{GOOD:#}"),
+            Verdict::Passes => println!("{target}: {GOOD}passes{GOOD:#} ({message})"),
+            Verdict::Unreviewed => println!("{target}: {DOUBTFUL}unknown{DOUBTFUL:#}. {message}"),
+            Verdict::Refused if self.blockers.is_empty() => println!("{target}: {BAD}refused{BAD:#}\n  {message}"),
+            Verdict::Refused => {
+                println!("{target}: {BAD}refused{BAD:#}\n{}", output::tree(&self.blockers, self.omitted).join("\n"));
+            }
+            Verdict::NotFound | Verdict::Error => output::error(format_args!("{target}: {message}")),
+        }
+        self.warnings.iter().for_each(output::warning);
+    }
+}

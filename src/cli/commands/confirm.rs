@@ -1,0 +1,230 @@
+//! `holdfast confirm`: shows what it will confirm, asks, and writes the annotation that each object needs.
+//!
+//! The server says what is needed: in the causes of a dry-run DELETE for `--cascade`, and otherwise in the
+//! warning on a dry-run PATCH, which takes no right but to patch.
+
+use std::collections::HashSet;
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use anstream::{eprint, println};
+use anyhow::{Context, bail, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::check::{self, Propagation, Verdict};
+use crate::cli::output::{self, Format, SHOWN};
+use crate::cli::session::{self, CONCURRENT_CALLS, Refused, Session};
+use crate::cli::survey;
+use crate::cli::target::{self, Target};
+use crate::cluster::client::status_code;
+use crate::guard::confirmation::{self, Problem};
+use crate::guard::gardener;
+use crate::model::Level;
+use crate::model::{Annotations, Role};
+use crate::report::causes::{self, Identity};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    targets: target::Args,
+    /// Take in every protected object that the deletion would destroy
+    #[arg(long)]
+    cascade: bool,
+    /// Do not ask. Needed without a terminal
+    #[arg(short, long)]
+    yes: bool,
+    /// Remove confirmations instead
+    #[arg(long)]
+    revoke: bool,
+    /// The output's format
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Format,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+struct Change {
+    #[serde(flatten)]
+    object: Identity,
+    /// `None` revokes.
+    confirmation: Option<Level>,
+}
+
+pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode> {
+    let written = args.targets.read()?;
+    let session = Session::open(cluster).await?;
+    let targets = written.resolve(&session)?;
+
+    let mut done: Vec<Change> = Vec::new();
+    // A denial may not carry every blocker, so a cascade is asked about until nothing new comes up.
+    loop {
+        let mut seen: HashSet<_> = done.iter().cloned().collect();
+        let (mut changes, mut complete) = (Vec::new(), true);
+        for target in &targets {
+            let planned = match (args.revoke, args.cascade) {
+                (false, false) => needed_by(&session, target).await,
+                (false, true) => blocking(&session, target, &mut complete).await,
+                (true, cascade) => confirmed(&session, target, cascade).await,
+            };
+            changes
+                .extend(planned.with_context(|| target.to_string())?.into_iter().filter(|it| seen.insert(it.clone())));
+        }
+        if changes.is_empty() {
+            break;
+        }
+        show(&changes, args.revoke)?;
+        if !args.yes && !ask()? {
+            output::note("Stopped.");
+            return Ok(ExitCode::from(1));
+        }
+        apply(&session, &changes).await?;
+        done.extend(changes);
+        if complete {
+            break;
+        }
+    }
+
+    match args.output {
+        Format::Json => output::json(&done)?,
+        Format::Text => println!("{}", summary(&done, args.revoke)),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The confirmations that one object needs.
+async fn needed_by(session: &Session, target: &Target) -> anyhow::Result<Vec<Change>> {
+    let (object, _) = session.patch(target, json!({}), true).await?;
+    // To the nanosecond, so that it differs from any that is there, and is reviewed.
+    let trial = format!("{}@{}", object.uid(), Timestamp::now());
+    let annotations = json!({ Annotations::CONFIRMATION: trial, Annotations::CONFIRMED_BY: null });
+    let (_, warnings) = session.patch(target, json!({ "annotations": annotations }), true).await?;
+
+    let by_gardener = gardener::covers(&object, &target.resource.version);
+    let mut levels = vec![Level::Single, Level::Dual, Level::Gardener];
+    levels.retain(|&level| warnings.contains(&causes::needs(level)) || by_gardener && level == Level::Gardener);
+    if !warnings.iter().any(|warning| warning.starts_with(causes::REVIEWED)) {
+        levels.extend(survey::levels_to_confirm(session, &object).await);
+    }
+    if levels.is_empty() {
+        output::warning(format_args!(
+            "Holdfast does not report {target} as protected; --cascade confirms what it would destroy"
+        ));
+        levels.push(Level::Single);
+    }
+    Ok(levels.into_iter().map(|level| Change { object: (&object).into(), confirmation: Some(level) }).collect())
+}
+
+/// The confirmations that stand between the user and deleting `target`. Clears `complete` if there are more.
+async fn blocking(session: &Session, target: &Target, complete: &mut bool) -> anyhow::Result<Vec<Change>> {
+    if Role::of(&target.resource.name) == Role::Namespace
+        && let Ok(Some(namespace)) = session.get(target).await
+        && namespace.is_terminating()
+    {
+        let needed = survey::holding_up(session, &namespace).await?.into_iter();
+        return Ok(needed
+            .map(|(it, level)| Change { object: it.as_ref().into(), confirmation: Some(level) })
+            .collect());
+    }
+    let checked = check::check(session, target, Propagation::Background).await;
+    checked.warnings.iter().for_each(output::warning);
+    ensure!(checked.verdict == Verdict::Passes || !checked.blockers.is_empty(), checked.message);
+    *complete &= checked.omitted == 0;
+
+    let (own, others): (Vec<_>, Vec<_>) =
+        checked.blockers.into_iter().partition(|it| it.problem == Problem::Own.code());
+    if !own.is_empty() && others.is_empty() {
+        output::note(format_args!("You have confirmed what takes two people, so someone else must delete {target}."));
+    }
+    Ok(others.into_iter().map(|it| Change { object: it.object, confirmation: Some(it.confirmation) }).collect())
+}
+
+/// The confirmations to take back.
+async fn confirmed(session: &Session, target: &Target, cascade: bool) -> anyhow::Result<Vec<Change>> {
+    let (root, _) = session.patch(target, json!({}), true).await?;
+    let mut objects = if cascade { survey::destroyed_with(session, root).await? } else { vec![root.into()] };
+    objects.retain(|it| it.metadata.annotations.confirmation.is_some() || gardener::check(it).is_ok());
+    Ok(objects.iter().map(|object| Change { object: object.as_ref().into(), confirmation: None }).collect())
+}
+
+fn show(changes: &[Change], revoke: bool) -> anyhow::Result<()> {
+    let rows = changes.iter().take(SHOWN).map(|change| {
+        let level = change.confirmation.map(|level| level.to_string());
+        [format!("  {}", output::identity(&change.object))].into_iter().chain(level).collect()
+    });
+    let heading = if revoke { "Revoking the confirmation of" } else { "Confirming the deletion of" };
+    eprint!("{heading}:\n{}", output::table(rows)?);
+    if changes.len() > SHOWN {
+        output::note(format_args!("  and {} more", changes.len() - SHOWN));
+    }
+    Ok(())
+}
+
+fn ask() -> anyhow::Result<bool> {
+    if !std::io::stdin().is_terminal() {
+        bail!("there is no terminal to ask on; pass --yes");
+    }
+    eprint!("Go ahead? [y/N] ");
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+async fn apply(session: &Session, changes: &[Change]) -> anyhow::Result<()> {
+    let signs = changes.iter().any(|change| change.confirmation == Some(Level::Dual));
+    let username = if signs { session.username().await? } else { String::new() };
+    let progress = output::progress("Writing", changes.len());
+    let write = async |change: &Change| {
+        let target = Target::of(&change.object, session)?;
+        // The UID makes the patch fail on a namesake that has taken the object's place.
+        let metadata =
+            json!({ "uid": change.object.uid, "annotations": change.annotations(&username, Timestamp::now()) });
+        match session.patch(&target, metadata, false).await {
+            Err(error) if !is_gone(&error) => {
+                Err(error.context(format!("stopped at {target}, after {} of {}", progress.position(), changes.len())))
+            }
+            _ => {
+                progress.inc(1);
+                Ok(())
+            }
+        }
+    };
+    stream::iter(changes).map(write).buffer_unordered(CONCURRENT_CALLS).try_collect().await
+}
+
+fn is_gone(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|Refused(error)| status_code(error) == Some(404))
+}
+
+impl Change {
+    /// As a merge patch, where null removes.
+    fn annotations(&self, username: &str, now: Timestamp) -> Value {
+        match self.confirmation {
+            Some(Level::Gardener) => json!({ Annotations::GARDENER_CONFIRMATION: "true", gardener::TIMESTAMP: now }),
+            Some(level) => json!({
+                Annotations::CONFIRMATION: confirmation::value(&self.object.uid, now),
+                Annotations::CONFIRMED_BY: (level == Level::Dual).then_some(username),
+            }),
+            None => json!({
+                Annotations::CONFIRMATION: null,
+                Annotations::CONFIRMED_BY: null,
+                Annotations::GARDENER_CONFIRMATION: null,
+            }),
+        }
+    }
+}
+
+fn summary(done: &[Change], revoke: bool) -> String {
+    let objects = done.iter().map(|change| &change.object.uid).collect::<HashSet<_>>().len();
+    let counted = format!("{objects} object{}", if objects == 1 { "" } else { "s" });
+    match (objects, revoke) {
+        (0, true) => "Nothing to revoke.".to_owned(),
+        (0, false) => "Nothing to confirm.".to_owned(),
+        (_, true) => format!("Revoked the confirmation of {counted}."),
+        _ if done.iter().any(|change| change.confirmation == Some(Level::Dual)) => {
+            format!("Confirmed {counted}. It takes two people: someone else must delete.")
+        }
+        _ => format!("Confirmed {counted}."),
+    }
+}

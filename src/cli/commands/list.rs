@@ -1,0 +1,155 @@
+//! `holdfast list`: protected objects of every kind, and the state of their confirmations.
+
+use std::collections::HashSet;
+use std::process::ExitCode;
+
+use anstream::print;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::cli::output::{self, Format};
+use crate::cli::session::{self, Session};
+use crate::cli::survey::{self, Findings, Protected};
+use crate::guard::Protection;
+use crate::guard::confirmation::{self, Occasion, Problem};
+use crate::model::Object;
+use crate::model::{GroupResource, Level, Mode};
+use crate::report::causes::Identity;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Look in every namespace, and at cluster-scoped objects
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+    /// The output's format
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Format,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    #[serde(flatten)]
+    object: Identity,
+    rule: String,
+    confirmation: Level,
+    /// `confirmed`, `terminating`, or what is wrong with the confirmation.
+    state: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    confirmed_by: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    confirmed_until: Option<Timestamp>,
+    enforcement: Enforcement,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Enforcement {
+    Enforce,
+    Warn,
+    /// Kubernetes sends no review for this kind.
+    Unenforceable,
+    /// An aggregated API server decides for itself whether to call webhooks.
+    MaybeUnenforceable,
+    /// Holdfast is not installed, or the user may not read its webhook configuration.
+    Unknown,
+}
+
+pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode> {
+    let session = Session::open(cluster).await?;
+    let namespace = (!args.all_namespaces).then_some(session.namespace.as_str());
+    if let Some(namespace) = namespace {
+        anyhow::ensure!(crate::model::syntax::is_dns_label(namespace), "{namespace:?} is not a namespace's name");
+    }
+    let findings = survey::protected(&session, namespace, |it| it.namespaced || args.all_namespaces).await?;
+    let aggregated = aggregated_groups(&session).await;
+
+    let mut rows = Vec::new();
+    for Protected { object, protections } in &findings.objects {
+        rows.extend(
+            protections.iter().map(|protection| Row::new(object, protection, &findings, &aggregated, Timestamp::now())),
+        );
+    }
+    rows.sort_by(|a, b| (&a.object.namespace, &a.object).cmp(&(&b.object.namespace, &b.object)));
+
+    match (args.output, namespace) {
+        (Format::Json, _) => output::json(&rows)?,
+        (Format::Text, Some(namespace)) if rows.is_empty() => {
+            output::note(format_args!("Nothing is protected in namespace {namespace}."))
+        }
+        (Format::Text, None) if rows.is_empty() => output::note("Nothing is protected."),
+        (Format::Text, _) => {
+            let heading = ["NAMESPACE", "NAME", "RULE", "NEEDS", "MODE", "STATE"].map(str::to_owned).to_vec();
+            let lines = [heading].into_iter().chain(rows.iter().map(Row::cells));
+            print!("{}", output::table(lines.map(|cells| cells[usize::from(!args.all_namespaces)..].to_vec()))?);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The groups that other API servers serve, as far as the user may see.
+async fn aggregated_groups(session: &Session) -> HashSet<String> {
+    let Some(services) = session.catalog.get(&GroupResource::new("apiregistration.k8s.io", "apiservices")) else {
+        return HashSet::new();
+    };
+    let foreign = session.reader(services).list(None, Some("!kube-aggregator.kubernetes.io/automanaged")).await;
+    foreign.iter().flatten().filter_map(|service| Some(service.name().split_once('.')?.1.to_owned())).collect()
+}
+
+impl Row {
+    fn new(
+        object: &Object,
+        protection: &Protection,
+        findings: &Findings,
+        aggregated: &HashSet<String>,
+        now: Timestamp,
+    ) -> Self {
+        let ttl = findings.policy.confirmation_ttl().signed();
+        let checked = Occasion::new("", now, ttl).check(object, protection.level);
+        let given =
+            confirmation::given_at(object).ok().filter(|_| checked.is_ok() && protection.level != Level::Gardener);
+        let annotations = &object.metadata.annotations;
+        Self {
+            object: object.into(),
+            rule: protection.source.rule().to_owned(),
+            confirmation: protection.level,
+            state: match checked {
+                _ if object.is_terminating() => "terminating",
+                Ok(()) => "confirmed",
+                Err(Problem::Absent) => "unconfirmed",
+                Err(problem) => problem.code(),
+            },
+            confirmed_by: given.filter(|_| protection.level == Level::Dual).and(annotations.confirmed_by.clone()),
+            confirmed_until: given.and_then(|given| given.checked_add(ttl).ok()),
+            enforcement: match protection.mode {
+                _ if object.resource.group == "admissionregistration.k8s.io" => Enforcement::Unenforceable,
+                _ if aggregated.contains(&object.resource.group) => Enforcement::MaybeUnenforceable,
+                _ if findings.assumed => Enforcement::Unknown,
+                Mode::Enforce => Enforcement::Enforce,
+                Mode::Warn => Enforcement::Warn,
+            },
+            reason: annotations.reason.clone(),
+        }
+    }
+
+    fn cells(&self) -> Vec<String> {
+        let by = self.confirmed_by.as_ref().map(|user| format!(" by {}", user.escape_debug()));
+        let until = self.confirmed_until.map(|time| format!(" until {time:.0}"));
+        vec![
+            self.object.namespace.clone().unwrap_or_default(),
+            format!("{}/{}", self.object.resource, self.object.name.escape_debug()),
+            self.rule.clone(),
+            self.confirmation.to_string(),
+            self.enforcement.to_string(),
+            format!("{}{}{}", self.state, by.unwrap_or_default(), until.unwrap_or_default()),
+        ]
+    }
+}
+
+impl std::fmt::Display for Enforcement {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}

@@ -1,0 +1,164 @@
+//! What a reconciler is given to work with, and the loop that keeps it running.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use kube::Client;
+use kube::api::ApiResource;
+use parking_lot::Mutex;
+use prometheus_client::registry::Metric;
+use tokio::time::{Instant, sleep};
+use tracing::Instrument;
+
+use super::apis::Survey;
+use super::lease::Tenure;
+use super::metrics::{Counted, Instruments};
+use super::passes::backoff;
+use super::{ApiError, Kind, Objects, Reconciler};
+use crate::cluster::events::Events;
+
+const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
+/// A run that lasted this long was healthy, and its failure starts the backoff afresh.
+const HEALTHY_RUN: Duration = Duration::from_secs(60);
+
+type Discovered = (Kind<'static>, Option<ApiResource>);
+
+#[derive(Clone)]
+pub struct Task {
+    pub name: &'static str,
+    /// [`Objects`] skips its writes then. The reconciler says by Event what it would have done.
+    pub dry_run: bool,
+    pub client: Client,
+    pub events: Events,
+    pub instruments: Arc<Instruments>,
+    tenure: Tenure,
+    /// What this run was told about each API that it asked for.
+    followed: Arc<Mutex<Vec<Discovered>>>,
+}
+
+impl Task {
+    pub(super) fn new(
+        reconciler: &Reconciler,
+        client: Client,
+        events: Events,
+        instruments: Arc<Instruments>,
+        tenure: Tenure,
+    ) -> Self {
+        let Reconciler { name, dry_run, .. } = *reconciler;
+        Self { name, dry_run, client, events, instruments, tenure, followed: Arc::default() }
+    }
+
+    /// An API that the reconciler cannot work without. Waits until it is installed.
+    pub async fn require<T>(&self, kind: Kind<'static>) -> Result<Objects<T>, ApiError> {
+        match self.optional(kind).await? {
+            Some(objects) => Ok(objects),
+            None => self.wait_for_apis().await,
+        }
+    }
+
+    /// An API that may be missing. The reconciler starts over when it comes, goes or changes version.
+    pub async fn optional<T>(&self, kind: Kind<'static>) -> Result<Option<Objects<T>>, ApiError> {
+        let found = Survey::new(&self.client).find(kind).await?;
+        self.followed.lock().push((kind, found.clone()));
+        Ok(found.map(|resource| self.objects(resource)))
+    }
+
+    /// Says which [`Task::optional`] APIs are missing, and idles until the reconciler starts over.
+    pub async fn wait_for_apis<Never>(&self) -> Never {
+        let missing: Vec<String> = self
+            .followed
+            .lock()
+            .iter()
+            .filter(|(_, found)| found.is_none())
+            .map(|(kind, _)| kind.to_string())
+            .collect();
+        tracing::info!(missing = missing.join(", "), "waiting for an API to be installed");
+        let _waiting = Counted::new(self.instruments.waiting.get_or_create_owned(&self.label()));
+        std::future::pending().await
+    }
+
+    /// Asks discovery now, and does not follow the answer. For use inside a pass.
+    #[cfg(feature = "aws")]
+    pub async fn look_up<T>(&self, kind: Kind<'_>) -> Result<Option<Objects<T>>, ApiError> {
+        Ok(Survey::new(&self.client).find(kind).await?.map(|resource| self.objects(resource)))
+    }
+
+    /// A resource that needs no discovery, such as `ApiResource::erase::<Secret>(&())`.
+    pub fn objects<T>(&self, resource: ApiResource) -> Objects<T> {
+        Objects::new(self.clone(), resource)
+    }
+
+    /// The reconciler's own metric `holdfast_<name>`: the same one in every run.
+    pub fn metric<M: Metric + Clone + Default>(&self, name: &'static str, help: &str) -> M {
+        self.instruments.once(name, help)
+    }
+
+    /// [`Objects`] asks before each write. Ask too before changing anything outside the cluster.
+    pub fn leads(&self) -> bool {
+        self.tenure.holds()
+    }
+
+    pub(super) fn label(&self) -> [(&'static str, &'static str); 1] {
+        [("reconciler", self.name)]
+    }
+
+    /// Counts a failure outside any pass, and logs it unless it is the same as the `last`.
+    pub(super) fn report(&self, error: String, last: &mut Option<String>) {
+        self.instruments.errors.get_or_create(&self.label()).inc();
+        if last.as_ref() != Some(&error) {
+            tracing::warn!(error, "the reconciler is held up and will retry");
+        }
+        *last = Some(error);
+    }
+
+    /// Runs the reconciler, again and again, until dropped.
+    pub(super) async fn supervise(self, reconciler: Reconciler) {
+        // Series that exist from the start can be alerted on.
+        self.instruments.waiting.get_or_create_owned(&self.label());
+        self.instruments.failing.get_or_create_owned(&self.label());
+        self.instruments.errors.get_or_create_owned(&self.label());
+        let span = tracing::error_span!("reconciler", reconciler = self.name);
+        self.restart_forever(reconciler).instrument(span).await;
+    }
+
+    async fn restart_forever(&self, reconciler: Reconciler) {
+        let (mut failures, mut last_error) = (0, None);
+        loop {
+            self.followed.lock().clear();
+            let started = Instant::now();
+            let error = tokio::select! {
+                ended = AssertUnwindSafe((reconciler.run)(self.clone())).catch_unwind() => match ended {
+                    Ok(Ok(())) => "it ended".to_owned(),
+                    Ok(Err(error)) => format!("{error:#}"),
+                    Err(_) => "it panicked".to_owned(),
+                },
+                kind = self.changed_api() => {
+                    tracing::info!(%kind, "an API came, went or changed version");
+                    continue;
+                }
+            };
+            if started.elapsed() > HEALTHY_RUN {
+                (failures, last_error) = (0, None);
+            }
+            failures += 1;
+            self.report(error, &mut last_error);
+            sleep(backoff(failures).min(Duration::from_secs(30))).await;
+        }
+    }
+
+    async fn changed_api(&self) -> Kind<'static> {
+        loop {
+            sleep(DISCOVERY_INTERVAL).await;
+            let followed = self.followed.lock().clone();
+            let mut survey = Survey::new(&self.client);
+            for (kind, known) in followed {
+                // An API that does not answer has not gone. Its watches report the outage.
+                if survey.find(kind).await.is_ok_and(|found| found != known) {
+                    return kind;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! The objects around a request, and which of them a deletion would destroy.
+//!
+//! Four edges carry a deletion on: namespace → contents, CRD → instances, owner → dependents, and
+//! claim → bound volume. The graph is partial: an owner that is neither in it nor known to be gone is alive.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::object::{Labels, Object, Owner, Role};
+use super::resource::GroupResource;
+
+/// The most steps kept of the path to a doomed object.
+const LONGEST_PATH: usize = 16;
+
+#[derive(Default)]
+pub struct Graph {
+    objects: HashMap<String, Arc<Object>>,
+    gone: HashSet<String>,
+    namespaces: HashMap<String, Arc<Object>>,
+}
+
+/// An object that a deletion leads to, under the thing that leads there.
+#[derive(PartialEq, Eq, Hash)]
+enum Parent<'a> {
+    Namespace(&'a str),
+    Definition(&'a GroupResource),
+    Claim(&'a str),
+    Owner(&'a str),
+}
+
+/// Everything that one deletion destroys, nearest first.
+pub struct Cascade<'a> {
+    /// Each object, with the position of the one that takes it down.
+    doomed: Vec<(&'a Arc<Object>, Option<usize>)>,
+    positions: HashMap<&'a str, usize>,
+    root_orphans: bool,
+}
+
+impl Graph {
+    pub fn insert(&mut self, object: Arc<Object>) {
+        if object.role() == Role::Namespace {
+            self.namespaces.insert(object.name().to_owned(), object.clone());
+        }
+        self.objects.insert(object.uid().to_owned(), object);
+    }
+
+    pub fn mark_gone(&mut self, uid: &str) {
+        self.gone.insert(uid.to_owned());
+    }
+
+    /// Whether the object is in the graph, or known to be gone.
+    pub fn knows(&self, uid: &str) -> bool {
+        self.objects.contains_key(uid) || self.gone.contains(uid)
+    }
+
+    pub fn get(&self, uid: &str) -> Option<&Arc<Object>> {
+        self.objects.get(uid)
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.objects.values()
+    }
+
+    pub fn namespace_of(&self, object: &Object) -> Option<&Arc<Object>> {
+        self.namespaces.get(object.namespace()?)
+    }
+
+    pub fn namespace_labels(&self, object: &Object) -> Option<&Labels> {
+        self.namespace_of(object).map(|namespace| &namespace.metadata.labels)
+    }
+
+    /// What deleting `root` destroys. `root_orphans` cuts its owner edges, and no others.
+    pub fn cascade<'a>(&'a self, root: &'a Arc<Object>, root_orphans: bool) -> Cascade<'a> {
+        let children = self.children();
+        let under = |parent| children.get(&parent).into_iter().flatten().copied();
+        let defined: HashMap<_, _> = children
+            .keys()
+            .filter_map(|parent| if let Parent::Definition(it) = parent { Some((it.to_string(), *it)) } else { None })
+            .collect();
+
+        let mut cascade = Cascade { doomed: Vec::new(), positions: HashMap::new(), root_orphans };
+        cascade.add(root, None);
+        let mut next = 0;
+        while let Some(&(object, _)) = cascade.doomed.get(next) {
+            let container = match object.role() {
+                Role::Namespace => Some(Parent::Namespace(object.name())),
+                Role::Definition => defined.get(object.name()).copied().map(Parent::Definition),
+                Role::Claim => Some(Parent::Claim(object.uid())),
+                Role::Volume | Role::Plain => None,
+            };
+            for contained in container.into_iter().flat_map(under) {
+                cascade.add(contained, Some(next));
+            }
+            // A dependent is looked at again as each of its owners falls.
+            for dependent in under(Parent::Owner(object.uid())) {
+                if let Some(collector) = self.collector(dependent, &cascade) {
+                    cascade.add(dependent, Some(collector));
+                }
+            }
+            next += 1;
+        }
+        cascade
+    }
+
+    /// In a stable order, so that every replica words a denial alike.
+    fn children(&self) -> HashMap<Parent<'_>, Vec<&Arc<Object>>> {
+        let mut objects: Vec<_> = self.objects.values().collect();
+        objects.sort_unstable_by_key(|object| (&object.kind, object.namespace(), object.name()));
+        let mut children: HashMap<_, Vec<_>> = HashMap::new();
+        for object in objects {
+            let owners = object.metadata.owners.iter().map(|owner| Parent::Owner(&owner.uid));
+            let parents = owners
+                .chain(object.namespace().map(Parent::Namespace))
+                .chain(object.erased_with().map(|claim| Parent::Claim(&claim.uid)))
+                .chain([Parent::Definition(&object.resource)]);
+            for parent in parents {
+                children.entry(parent).or_default().push(object);
+            }
+        }
+        children
+    }
+
+    /// The position of a doomed owner that takes `dependent` down, unless another owner keeps it.
+    fn collector(&self, dependent: &Object, cascade: &Cascade) -> Option<usize> {
+        let mut collector = None;
+        for owner in &dependent.metadata.owners {
+            match cascade.positions.get(owner.uid.as_str()) {
+                Some(&position) if can_own(cascade.doomed[position].0, dependent) => {
+                    collector = collector.or(cascade.collects(position).then_some(position));
+                }
+                _ if self.keeps(owner, dependent) => return None,
+                _ => {}
+            }
+        }
+        collector
+    }
+
+    fn keeps(&self, owner: &Owner, dependent: &Object) -> bool {
+        match self.objects.get(&owner.uid) {
+            Some(owner) if can_own(owner, dependent) => !owner.is_terminating(),
+            // The collector takes an owner in another namespace for absent, and gives up on a
+            // cluster-scoped object with a namespaced one.
+            Some(_) => dependent.namespace().is_none(),
+            None => !self.gone.contains(&owner.uid),
+        }
+    }
+
+    /// `object` and everything above it in the graph, each once.
+    pub fn lineage<'a>(&'a self, object: &'a Object) -> Vec<&'a Object> {
+        let mut lineage = vec![object];
+        let mut seen = HashSet::from([object.uid()]);
+        let mut next = 0;
+        while let Some(&object) = lineage.get(next) {
+            let owners = object.metadata.owners.iter().filter_map(|owner| self.get(&owner.uid));
+            let parents = owners.chain(self.namespace_of(object));
+            lineage.extend(parents.map(Arc::as_ref).filter(|parent| seen.insert(parent.uid())));
+            next += 1;
+        }
+        lineage
+    }
+
+    /// The terminating objects that are taking `object` down, and since when.
+    pub fn deletions_begun<'a>(&'a self, object: &'a Object) -> impl Iterator<Item = (&'a Object, Timestamp)> {
+        let collecting = self.lineage(object).into_iter().filter(|ancestor| !ancestor.has_finalizer("orphan"));
+        collecting.filter_map(|ancestor| Some((ancestor, ancestor.metadata.deletion_timestamp?)))
+    }
+
+    /// Whether the garbage collector is after `object` already: no owner of it is going to stay.
+    pub fn is_abandoned(&self, object: &Object) -> bool {
+        let lineage = self.lineage(object);
+        let mut abandoned = HashSet::new();
+        loop {
+            let before = abandoned.len();
+            for object in lineage.iter().rev().filter(|object| !object.metadata.owners.is_empty()) {
+                let stays = |owner: &Owner| self.keeps(owner, object) && !abandoned.contains(owner.uid.as_str());
+                if !object.metadata.owners.iter().any(stays) {
+                    abandoned.insert(object.uid());
+                }
+            }
+            if abandoned.len() == before {
+                return abandoned.contains(object.uid());
+            }
+        }
+    }
+}
+
+fn can_own(owner: &Object, dependent: &Object) -> bool {
+    owner.namespace().is_none() || owner.namespace() == dependent.namespace()
+}
+
+impl<'a> Cascade<'a> {
+    fn add(&mut self, object: &'a Arc<Object>, parent: Option<usize>) {
+        self.positions.entry(object.uid()).or_insert_with(|| {
+            self.doomed.push((object, parent));
+            self.doomed.len() - 1
+        });
+    }
+
+    /// Whether this deletion takes the object's dependents. Those of a terminating one are another's doing.
+    fn collects(&self, position: usize) -> bool {
+        let (object, _) = self.doomed[position];
+        let orphans = if position == 0 { self.root_orphans } else { object.has_finalizer("orphan") };
+        !orphans && !object.is_terminating()
+    }
+
+    /// The root comes first.
+    pub fn objects(&self) -> impl Iterator<Item = &'a Arc<Object>> {
+        self.doomed.iter().map(|(object, _)| *object)
+    }
+
+    /// The objects from the root down to the parent of the one at `position`. A long path loses its middle.
+    pub fn path_to(&self, position: usize) -> Vec<Arc<Object>> {
+        let upwards = std::iter::successors(self.doomed[position].1, |&parent| self.doomed[parent].1);
+        let mut path: Vec<_> = upwards.take(LONGEST_PATH).collect();
+        if let Some(top) = path.last_mut() {
+            *top = 0;
+        }
+        path.into_iter().rev().map(|position| self.doomed[position].0.clone()).collect()
+    }
+}

@@ -1,0 +1,89 @@
+//! What programs read in a response. This is a public format: see `docs/commands.md`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::guard::{Blocker, Protection, Verdict, confirmation::Problem};
+use crate::model::Level;
+use crate::model::Object;
+
+/// A cause whose message is a [`Cause`] in JSON.
+pub const BLOCKER: &str = "holdfast.dev/blocker.v1";
+/// A cause whose message counts the blockers that were not sent.
+pub const OMITTED: &str = "holdfast.dev/omitted.v1";
+/// The warning on an allowed dry run.
+pub const REVIEWED: &str = "Holdfast reviewed this dry run";
+
+/// Denials end up in audit logs, and controllers repeat them. Only a dry run asks for the long list.
+const MOST_CAUSES: usize = 100;
+const MOST_CAUSES_OF_A_DRY_RUN: usize = 10_000;
+
+#[derive(Debug, Serialize)]
+pub struct StatusCause {
+    reason: &'static str,
+    message: String,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Cause {
+    #[serde(flatten)]
+    pub object: Identity,
+    pub rule: String,
+    pub confirmation: Level,
+    pub problem: String,
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub via: Vec<Identity>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
+pub struct Identity {
+    /// As `plural.group`.
+    pub resource: String,
+    pub kind: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    pub name: String,
+    pub uid: String,
+}
+
+impl From<&Object> for Identity {
+    fn from(object: &Object) -> Self {
+        Self {
+            resource: object.resource.to_string(),
+            kind: object.kind.clone(),
+            namespace: object.namespace().map(str::to_owned),
+            name: object.name().to_owned(),
+            uid: object.uid().to_owned(),
+        }
+    }
+}
+
+impl From<&Blocker> for Cause {
+    fn from(blocker: &Blocker) -> Self {
+        let Protection { source, level, .. } = &blocker.protection;
+        Self {
+            object: blocker.object.as_ref().into(),
+            rule: source.rule().to_owned(),
+            confirmation: *level,
+            problem: blocker.problem.code().to_owned(),
+            message: super::wording::why(blocker),
+            via: blocker.via.iter().map(|step| step.as_ref().into()).collect(),
+        }
+    }
+}
+
+/// Blockers that the user can still confirm come first, so that confirming in rounds gets through them all.
+pub fn encode(verdict: &Verdict, dry_run: bool) -> Vec<StatusCause> {
+    let mut blockers = verdict.deciding_blockers();
+    blockers.sort_by_key(|blocker| blocker.problem == Problem::Own);
+    let most = if dry_run { MOST_CAUSES_OF_A_DRY_RUN } else { MOST_CAUSES };
+    let sent = blockers.iter().take(most).filter_map(|&blocker| serde_json::to_string(&Cause::from(blocker)).ok());
+    let omitted =
+        (blockers.len() > most).then(|| StatusCause { reason: OMITTED, message: (blockers.len() - most).to_string() });
+    sent.map(|message| StatusCause { reason: BLOCKER, message }).chain(omitted).collect()
+}
+
+/// The warning on an allowed dry-run update, for each confirmation that the object needs.
+pub fn needs(level: Level) -> String {
+    format!("Holdfast needs this confirmation: {level}")
+}

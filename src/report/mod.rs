@@ -1,0 +1,5 @@
+//! Decisions in words, and in the formats that programs read. Nothing here does I/O.
+
+pub mod causes;
+pub mod prose;
+pub mod wording;
