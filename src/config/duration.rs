@@ -8,8 +8,13 @@ use serde::{Deserialize, Deserializer, de::Error};
 
 /// Never negative.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(try_from = "String")]
-pub struct Duration(SignedDuration);
+#[cfg_attr(test, schemars(extend(
+    "minLength" = 2,
+    "pattern" = "^([0-9]{1,6}h)?([0-9]{1,8}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?$",
+)))]
+pub struct Duration(#[cfg_attr(test, schemars(with = "String"))] SignedDuration);
 
 impl Duration {
     pub const fn from_mins(minutes: u32) -> Self {

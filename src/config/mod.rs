@@ -2,6 +2,8 @@
 
 mod duration;
 mod reconcilers;
+#[cfg(test)]
+mod schema;
 mod selector;
 
 use std::collections::HashSet;
@@ -19,6 +21,7 @@ pub use selector::Selector;
 use crate::model::{GroupResource, Level, Mode, or_default, syntax};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     #[serde(deserialize_with = "or_default")]
@@ -28,10 +31,12 @@ pub struct Config {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Protection {
     pub mode: Mode,
     #[serde(rename = "confirmationTTL", deserialize_with = "duration::positive")]
+    #[cfg_attr(test, schemars(extend("pattern" = "[1-9]")))]
     pub confirmation_ttl: Duration,
     pub gardener: bool,
     #[serde(deserialize_with = "or_default")]
@@ -57,18 +62,24 @@ impl Default for Protection {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Exempt {
     #[serde(deserialize_with = "or_default")]
+    #[cfg_attr(test, schemars(inner(length(min = 1))))]
     pub users: Vec<String>,
     #[serde(deserialize_with = "or_default")]
+    #[cfg_attr(test, schemars(inner(length(min = 1))))]
     pub groups: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Rule {
+    #[cfg_attr(test, schemars(with = "schema::DnsLabel"))]
     pub name: String,
+    #[cfg_attr(test, schemars(length(min = 1)))]
     pub resources: Vec<GroupResource>,
     #[serde(default)]
     pub namespace_selector: Selector,

@@ -6,6 +6,7 @@ use super::duration::Duration;
 use crate::model::or_default;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Reconcilers {
     #[serde(deserialize_with = "or_default")]
@@ -25,6 +26,7 @@ impl Reconcilers {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct QuotaExpiry {
     pub enabled: bool,
@@ -47,11 +49,15 @@ impl Default for QuotaExpiry {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+// The chart grants rights in that namespace, so it must know it.
+#[cfg_attr(test, schemars(extend("required" = ["identityNamespace"])))]
 pub struct AwsGc {
     pub enabled: bool,
     pub dry_run: bool,
     /// Where CAPA keeps the Secrets of static identities.
+    #[cfg_attr(test, schemars(with = "super::schema::DnsLabel"))]
     pub identity_namespace: String,
     pub delete_volumes: bool,
     /// Also collect for clusters whose infrastructure CAPA does not manage.
@@ -71,6 +77,7 @@ impl Default for AwsGc {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct AzureGroups {
     pub enabled: bool,
@@ -80,11 +87,13 @@ pub struct AzureGroups {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct DeployItems {
     pub enabled: bool,
     pub dry_run: bool,
     /// Empty means every namespace.
     #[serde(deserialize_with = "or_default")]
+    #[cfg_attr(test, schemars(with = "Vec<super::schema::DnsLabel>", extend("uniqueItems" = true)))]
     pub namespaces: Vec<String>,
 }

@@ -10,8 +10,9 @@ use crate::model::Labels;
 use crate::model::syntax::{is_label_key, is_label_value};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(try_from = "Written")]
-pub struct Selector(kube::core::Selector);
+pub struct Selector(#[cfg_attr(test, schemars(with = "Written"))] kube::core::Selector);
 
 impl Selector {
     pub fn selects_all(&self) -> bool {
@@ -31,22 +32,34 @@ impl fmt::Display for Selector {
 }
 
 #[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[cfg_attr(test, schemars(inline))]
 struct Written {
+    #[cfg_attr(test, schemars(with = "super::schema::Labels"))]
     match_labels: Labels,
     match_expressions: Vec<Requirement>,
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(test, schemars(extend(
+    "if" = {"properties": {"operator": {"enum": ["In", "NotIn"]}}},
+    "then" = {"required": ["values"], "properties": {"values": {"minItems": 1}}},
+    "else" = {"properties": {"values": {"maxItems": 0}}},
+)))]
 struct Requirement {
+    #[cfg_attr(test, schemars(with = "super::schema::LabelKey"))]
     key: String,
     operator: Operator,
     #[serde(default)]
+    #[cfg_attr(test, schemars(with = "Vec<super::schema::LabelValue>"))]
     values: BTreeSet<String>,
 }
 
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 enum Operator {
     In,
     NotIn,

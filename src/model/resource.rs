@@ -33,6 +33,9 @@ pub struct GroupResource {
 }
 
 impl GroupResource {
+    #[cfg(test)]
+    pub const CORE: &[&str] = &CORE;
+
     pub fn new(group: &str, plural: &str) -> Self {
         Self { group: group.to_owned(), plural: plural.to_owned() }
     }

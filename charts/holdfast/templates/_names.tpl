@@ -35,3 +35,13 @@ labels:
 {{- define "holdfast.monitoringMetadata" -}}
 {{- merge (include "holdfast.metadata" .root | fromYaml) (dict "labels" (.labels | default dict)) | toYaml }}
 {{- end }}
+
+{{/*
+`protection` as JSON, with the server's defaults for what templates branch on.
+Helm drops a key that is left bare, and its defaults with it.
+*/}}
+{{- define "holdfast.protection" -}}
+{{- $protection := dict "mode" "enforce" "gardener" true }}
+{{- range $key, $value := .Values.protection }}{{ $_ := set $protection $key $value }}{{ end }}
+{{- toJson $protection }}
+{{- end }}

@@ -1,6 +1,6 @@
 {{- /* The one check of the configuration that a JSON schema cannot express. */ -}}
 {{- $seen := dict }}
-{{- range .Values.protection.rules }}
+{{- range (.Values.protection).rules }}
 {{- if hasKey $seen .name }}{{ fail (printf "protection.rules: two rules are named %q" .name) }}{{ end }}
 {{- $_ := set $seen .name true }}
 {{- end }}
