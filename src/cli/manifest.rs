@@ -116,7 +116,7 @@ impl Document {
             (.., None) => bail!("it has no metadata.name"),
         };
         manifests.push(Manifest {
-            group: api_version.split_once('/').map_or("", |(group, _)| group).to_owned(),
+            group: crate::model::GroupResource::group_of(&api_version).to_owned(),
             kind,
             namespace: namespace.filter(|namespace| !namespace.is_empty()),
             name,

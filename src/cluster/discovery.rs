@@ -1,6 +1,6 @@
 //! The resources that a cluster serves, from aggregated discovery: two calls, however many CRDs there are.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use kube::Client;
@@ -37,9 +37,13 @@ impl Resource {
     }
 
     pub fn api(&self) -> ApiResource {
+        self.api_at(&self.version)
+    }
+
+    pub fn api_at(&self, version: &str) -> ApiResource {
         let GroupResource { group, plural } = self.name.clone();
-        let api_version = if group.is_empty() { self.version.clone() } else { format!("{group}/{}", self.version) };
-        ApiResource { group, version: self.version.clone(), api_version, kind: self.kind.clone(), plural }
+        let api_version = if group.is_empty() { version.to_owned() } else { format!("{group}/{version}") };
+        ApiResource { group, version: version.to_owned(), api_version, kind: self.kind.clone(), plural }
     }
 
     fn discovered(group: &str, version: &str, found: APIResourceDiscovery) -> Option<Self> {
@@ -60,6 +64,10 @@ pub struct Catalog {
     pub resources: Vec<Arc<Resource>>,
     /// Aggregated APIs that do not answer, as `group/version`.
     pub unavailable: Vec<String>,
+    /// Each resource with the versions that serve it.
+    by_name: HashMap<GroupResource, (Arc<Resource>, Vec<String>)>,
+    /// By group, then by kind.
+    by_kind: HashMap<String, HashMap<String, Arc<Resource>>>,
 }
 
 impl Catalog {
@@ -69,12 +77,32 @@ impl Catalog {
         Ok(core.items.into_iter().chain(named.items).collect())
     }
 
+    /// A resource that is given more than once is served at each of those versions.
+    pub fn of(resources: impl IntoIterator<Item = Resource>) -> Self {
+        let mut catalog = Self::default();
+        for resource in resources.into_iter().map(Arc::new) {
+            let (_, versions) = catalog.by_name.entry(resource.name.clone()).or_insert_with(|| {
+                let kinds = catalog.by_kind.entry(resource.name.group.clone()).or_default();
+                kinds.entry(resource.kind.clone()).or_insert_with(|| resource.clone());
+                catalog.resources.push(resource.clone());
+                (resource.clone(), Vec::new())
+            });
+            versions.push(resource.version.clone());
+        }
+        catalog
+    }
+
     pub fn get(&self, name: &GroupResource) -> Option<&Arc<Resource>> {
-        self.resources.iter().find(|resource| resource.name == *name)
+        self.by_name.get(name).map(|(resource, _)| resource)
+    }
+
+    /// The versions that serve a resource, the most preferred first.
+    pub fn versions(&self, name: &GroupResource) -> &[String] {
+        self.by_name.get(name).map_or(&[], |(_, versions)| versions)
     }
 
     pub fn of_kind(&self, group: &str, kind: &str) -> Option<&Arc<Resource>> {
-        self.resources.iter().find(|resource| resource.kind == kind && resource.name.group == group)
+        self.by_kind.get(group)?.get(kind)
     }
 
     /// Reads a type as kubectl does: a plural, singular, kind or short name, then `.group` or `.version.group`.
@@ -99,20 +127,18 @@ fn is_version(text: &str) -> bool {
 
 impl FromIterator<APIGroupDiscovery> for Catalog {
     fn from_iter<I: IntoIterator<Item = APIGroupDiscovery>>(groups: I) -> Self {
-        let mut catalog = Self::default();
-        let mut seen = HashSet::new();
+        let (mut resources, mut unavailable) = (Vec::new(), Vec::new());
         for APIGroupDiscovery { metadata, versions } in groups {
             let group = metadata.and_then(|metadata| metadata.name).unwrap_or_default();
             for served in versions {
                 let version = served.version.unwrap_or_default();
                 if served.freshness.as_deref() == Some("Stale") {
-                    catalog.unavailable.push(format!("{group}/{version}"));
+                    unavailable.push(format!("{group}/{version}"));
                 }
-                let resources =
-                    served.resources.into_iter().filter_map(|it| Resource::discovered(&group, &version, it));
-                catalog.resources.extend(resources.filter(|it| seen.insert(it.name.clone())).map(Arc::new));
+                let found = served.resources.into_iter().filter_map(|it| Resource::discovered(&group, &version, it));
+                resources.extend(found);
             }
         }
-        catalog
+        Self { unavailable, ..Self::of(resources) }
     }
 }

@@ -1,7 +1,9 @@
 //! Talking to the API server.
 
+pub mod backoff;
 pub mod client;
 mod connections;
 pub mod discovery;
 pub mod events;
 pub mod objects;
+pub mod pages;

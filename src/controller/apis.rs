@@ -1,16 +1,18 @@
 //! Whether the cluster serves a kind, and at which version.
 
-use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Client;
 use kube::api::ApiResource;
-use serde::Deserialize;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
 
-use super::ApiError;
-use crate::cluster::client::{status_code, within};
+use super::error::ApiError;
+use crate::cluster::backoff::patiently;
+use crate::cluster::discovery::Catalog;
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A kind in another project's API group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,71 +23,83 @@ pub struct Kind<'a> {
     pub versions: &'a [&'a str],
 }
 
+impl Kind<'_> {
+    /// `None` only if the API server says so. An aggregated API that is down is an error.
+    pub fn find_in(self, catalog: &Catalog) -> Result<Option<ApiResource>, ApiError> {
+        let found = catalog.of_kind(self.group, self.kind).and_then(|resource| {
+            let served = catalog.versions(&resource.name);
+            let readable = self.versions.iter().find(|wanted| served.iter().any(|version| version == *wanted));
+            if self.versions.is_empty() { Some(resource.api()) } else { readable.map(|it| resource.api_at(it)) }
+        });
+        let may_serve_it = |(group, version): (&str, &str)| {
+            group == self.group && (self.versions.is_empty() || self.versions.contains(&version))
+        };
+        match catalog.unavailable.iter().find(|api| api.split_once('/').is_some_and(may_serve_it)) {
+            Some(api) if found.is_none() => Err(ApiError::saying(format!("discover {self}"), format!("{api} is down"))),
+            _ => Ok(found),
+        }
+    }
+}
+
 impl std::fmt::Display for Kind<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}.{}", self.kind, self.group)
     }
 }
 
-/// An APIGroup, which has versions, or an APIResourceList, which has resources.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Document {
-    versions: Vec<Version>,
-    resources: Vec<Resource>,
+/// The latest catalog, which all reconcilers share.
+pub struct Discovery {
+    client: Client,
+    /// With the time at which it was asked for.
+    latest: Mutex<Option<(Instant, Arc<Catalog>)>>,
 }
 
-#[derive(Deserialize)]
-struct Version {
-    version: String,
-}
-
-#[derive(Deserialize)]
-struct Resource {
-    name: String,
-    kind: String,
-}
-
-/// One look at discovery. Kinds of one group share its requests.
-pub struct Survey<'a> {
-    client: &'a Client,
-    read: HashMap<String, Document>,
-}
-
-impl<'a> Survey<'a> {
-    pub fn new(client: &'a Client) -> Self {
-        Self { client, read: HashMap::new() }
+impl Discovery {
+    pub fn new(client: Client) -> Self {
+        Self { client, latest: Mutex::default() }
     }
 
-    /// `None` only if the API server says so. An aggregated API that is down is an error.
-    pub async fn find(&mut self, wanted: Kind<'_>) -> Result<Option<ApiResource>, ApiError> {
-        let Kind { group, kind, versions } = wanted;
-        let failed = |error| ApiError::new(format!("discover {wanted}"), &error);
-        let mut versions: Vec<String> = versions.iter().map(|version| (*version).to_owned()).collect();
-        if versions.is_empty() {
-            let served = &self.document(group).await.map_err(failed)?.versions;
-            versions = served.iter().map(|served| served.version.clone()).collect();
+    /// Callers that wait at the same time share one read.
+    pub async fn catalog(&self, max_age: Duration) -> Result<Arc<Catalog>, ApiError> {
+        let called = Instant::now();
+        let mut latest = self.latest.lock().await;
+        if let Some((_, catalog)) = latest.as_ref().filter(|(asked, _)| *asked + max_age >= called) {
+            return Ok(catalog.clone());
         }
-        for version in versions {
-            let api_version = format!("{group}/{version}");
-            let resources = &self.document(&api_version).await.map_err(failed)?.resources;
-            if let Some(found) = resources.iter().find(|found| found.kind == kind && !found.name.contains('/')) {
-                let (group, kind, plural) = (group.to_owned(), kind.to_owned(), found.name.clone());
-                return Ok(Some(ApiResource { group, version, api_version, kind, plural }));
-            }
-        }
-        Ok(None)
+        let asked = Instant::now();
+        let catalog = patiently(TIMEOUT, || Catalog::discover(&self.client)).await;
+        let catalog = catalog.map_err(|error| ApiError::new("discover the installed APIs".to_owned(), &error))?;
+        Ok(latest.insert((asked, Arc::new(catalog))).1.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::core::discovery::v2::APIGroupDiscovery;
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn find(versions: &[&str], served: Value) -> Result<Option<String>, String> {
+        let group: APIGroupDiscovery = from_value(json!({"metadata": {"name": "g.io"}, "versions": served})).unwrap();
+        let found = Kind { group: "g.io", kind: "Widget", versions }.find_in(&Catalog::from_iter([group]));
+        found.map(|found| found.map(|it| it.api_version)).map_err(|error| error.to_string())
     }
 
-    async fn document(&mut self, path: &str) -> kube::Result<&Document> {
-        if !self.read.contains_key(path) {
-            let request = http::Request::get(format!("/apis/{path}")).body(Vec::new());
-            let document = match within(TIMEOUT, self.client.request(request.map_err(kube::Error::HttpError)?)).await {
-                Err(error) if status_code(&error) == Some(404) => Document::default(),
-                answer => answer?,
-            };
-            self.read.insert(path.to_owned(), document);
-        }
-        Ok(&self.read[path])
+    #[test]
+    fn a_kind_is_found_at_the_best_version_that_can_be_read() {
+        let widgets = json!([{"resource": "widgets", "responseKind": {"kind": "Widget"}, "verbs": []}]);
+        let served = || json!([{"version": "v2", "resources": widgets}, {"version": "v1", "resources": widgets}]);
+        assert_eq!(find(&[], served()), Ok(Some("g.io/v2".into())));
+        assert_eq!(find(&["v3", "v1", "v2"], served()), Ok(Some("g.io/v1".into())));
+        assert_eq!(find(&["v3"], served()), Ok(None));
+    }
+
+    #[test]
+    fn an_api_that_is_down_is_not_gone() {
+        let down = || json!([{"version": "v1", "freshness": "Stale"}]);
+        assert_eq!(find(&["v1"], down()), Err("cannot discover Widget.g.io: g.io/v1 is down".into()));
+        assert!(find(&[], down()).is_err());
+        assert_eq!(find(&["v2"], down()), Ok(None));
     }
 }

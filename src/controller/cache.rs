@@ -4,18 +4,13 @@ use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use futures::StreamExt;
-use futures::stream::BoxStream;
 use kube::api::ApiResource;
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::watcher::Event;
-use kube::runtime::{WatchStreamExt, watcher};
 use parking_lot::Mutex;
 
-use super::view::Body;
-use super::{Objects, Task, View};
-use crate::cluster::client::describe;
+use super::view::{Body, View};
 
 /// An object's namespace and name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -41,6 +36,7 @@ impl std::fmt::Display for Key {
 }
 
 /// The watched objects of one kind. It is complete before the first pass, and may lag ever after.
+/// It lacks malformed objects, so only a live read shows that an object is gone.
 #[derive(Clone)]
 pub struct Cache<T: Body> {
     pub(super) store: Store<View<T>>,
@@ -101,76 +97,31 @@ impl<T> Index<T> {
             }
         }
     }
+}
 
-    fn rebuild(&self, objects: &[Arc<View<T>>]) {
-        self.referrers.lock().clear();
-        objects.iter().for_each(|object| self.update(None, Some(object)));
+/// Changes a cache and its indexes together.
+pub(super) struct CacheWriter<T: Body> {
+    pub cache: Cache<T>,
+    store: Writer<View<T>>,
+}
+
+impl<T: Body> CacheWriter<T> {
+    pub fn new(resource: ApiResource) -> Self {
+        let mut store = Writer::new(resource.clone());
+        // Several watches may fill it, so it is the controller that knows when it is complete.
+        store.apply_watcher_event(&Event::InitDone);
+        Self { cache: Cache { store: store.as_reader(), resource, indexes: Arc::default() }, store }
     }
-}
 
-pub enum Signal {
-    /// These objects need a pass.
-    Due(Vec<Key>),
-    /// The watch with this number has listed its objects, and anything may have changed.
-    Listed(usize),
-}
-
-/// Keeps a cache filled for as long as the stream is polled. `affected` sees an object before and after a change.
-pub fn follow<T: Body>(
-    task: &Task,
-    objects: &Objects<T>,
-    number: usize,
-    affected: impl Fn(Option<&View<T>>, Option<&View<T>>) -> Vec<Key> + Send + 'static,
-) -> (Cache<T>, BoxStream<'static, Signal>) {
-    let mut writer = Writer::new(objects.resource.clone());
-    let cache = Cache { store: writer.as_reader(), resource: objects.resource.clone(), indexes: Arc::default() };
-    let config = watcher::Config::default().labels(&objects.watched_labels);
-    let events = watcher(objects.api::<View<T>>(&objects.watched_namespace), config);
-    let (task, known, mut last_error) = (task.clone(), cache.clone(), None);
-    let signals = events.filter_map(move |event| {
-        let signal = match event {
-            Ok(event) => {
-                let before = match &event {
-                    Event::Apply(object) | Event::Delete(object) => known.get(&Key::of(object)),
-                    _ => None,
-                };
-                writer.apply_watcher_event(&event);
-                let changed = |before, after| {
-                    known.indexes.lock().iter().for_each(|index| index.update(before, after));
-                    Some(Signal::Due(affected(before, after)))
-                };
-                match &event {
-                    Event::Apply(object) => changed(before.as_deref(), Some(object)),
-                    Event::Delete(object) => changed(before.as_deref().or(Some(object)), None),
-                    Event::InitDone => {
-                        known.indexes.lock().iter().for_each(|index| index.rebuild(&known.all()));
-                        Some(Signal::Listed(number))
-                    }
-                    Event::Init | Event::InitApply(_) => None,
-                }
-                .inspect(|_| last_error = None)
-                .map(Ok)
-            }
-            Err(error) => {
-                if let Some(cause) = watch_failure(&error) {
-                    task.report(format!("cannot watch {}: {cause}", known.resource.plural), &mut last_error);
-                }
-                Some(Err(error))
-            }
-        };
-        std::future::ready(signal)
-    });
-    // Any success resets the backoff, so it must not see the `Init` that announces each attempt to list.
-    (cache, signals.default_backoff().filter_map(|signal| std::future::ready(signal.ok())).boxed())
-}
-
-fn watch_failure(error: &watcher::Error) -> Option<String> {
-    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
-    match error {
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => Some(describe(error)),
-        // An outdated resourceVersion is routine: the watcher lists again.
-        WatchError(status) => (status.code != 410).then(|| status.message.clone()),
-        other => Some(other.to_string()),
+    /// `None` removes the object.
+    pub fn set(&mut self, key: &Key, object: Option<View<T>>) {
+        let before = self.cache.get(key);
+        self.cache.indexes.lock().iter().for_each(|index| index.update(before.as_deref(), object.as_ref()));
+        match (object, before) {
+            (Some(object), _) => self.store.apply_watcher_event(&Event::Apply(object)),
+            (None, Some(gone)) => self.store.apply_watcher_event(&Event::Delete(View::clone(&gone))),
+            (None, None) => {}
+        }
     }
 }
 

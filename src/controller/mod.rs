@@ -30,12 +30,14 @@
 //! - [`Task`] finds APIs and registers metrics.
 //! - [`Objects`] reads and writes one kind, as [`View`]s. Its writes are guarded, and skipped in a dry run.
 //! - [`Controller`] watches, and runs one [`Pass`] at a time over each object, retrying those that fail.
-//! - [`Pass`] reports: Events that are not repeated, and gauges that follow the object.
+//! - [`Pass`] reports: Events for what is new, warnings that stand, and gauges that follow the object.
 
 mod apis;
 pub mod cache;
+mod error;
 mod leader;
 mod lease;
+pub mod malformed;
 mod metrics;
 mod objects;
 mod pass;
@@ -44,15 +46,18 @@ mod task;
 #[cfg(test)]
 pub mod tests;
 pub mod view;
+mod warnings;
+mod watch;
 
 pub use kube::runtime::controller::Action;
 
 pub use self::apis::Kind;
 pub use self::cache::{Cache, Key};
-pub use self::leader::{Reconciler, run};
+pub use self::error::ApiError;
+pub use self::leader::run;
 pub use self::lease::Election;
-pub use self::objects::{ApiError, OWN_DENIAL, Objects};
+pub use self::objects::Objects;
 pub use self::pass::{Failure, Pass};
 pub use self::passes::Controller;
-pub use self::task::Task;
+pub use self::task::{Reconciler, Task};
 pub use self::view::View;

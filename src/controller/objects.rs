@@ -4,69 +4,71 @@
 //! with a conflict if the object changed or was recreated since. In a dry run a write is skipped and
 //! succeeds. An empty namespace means a cluster-scoped object, or every namespace in a list.
 
+use std::collections::BTreeSet;
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions};
-
-use kube::{Api, Resource};
+use kube::{Api, Client, Resource};
 use serde_json::{Value, json};
 
-use super::view::Body;
-use super::{Task, View};
-use crate::cluster::client::{describe, status_code, within};
+use super::error::ApiError;
+use super::lease::Tenure;
+use super::malformed::{Malformed, Parsed};
+use super::view::{Body, View};
+use crate::cluster::client::within;
+use crate::cluster::events::Events;
+use crate::cluster::pages;
 
-/// Longer than a webhook may take, so that its verdict arrives.
+/// Longer than a webhook may take, so that its answer arrives.
 const TIMEOUT: Duration = Duration::from_secs(35);
-const PAGE: u32 = 500;
-/// How the API server introduces a denial by one of Holdfast's webhooks, which are named `<entry>.holdfast.dev`.
-pub const OWN_DENIAL: &str = ".holdfast.dev\" denied the request: ";
 
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("cannot {action}: {message}")]
-pub struct ApiError {
-    action: String,
-    /// The HTTP status, if the API server answered.
-    pub code: Option<u16>,
-    pub message: String,
+/// The reconciler on whose behalf calls are made.
+#[derive(Clone)]
+pub struct Caller {
+    pub client: Client,
+    pub events: Events,
+    pub dry_run: bool,
+    pub tenure: Tenure,
 }
 
-impl ApiError {
-    pub fn new(action: String, error: &kube::Error) -> Self {
-        let mut message = describe(error);
-        // Its later lines hold the current time, which would make every retry a new Event.
-        if message.contains(OWN_DENIAL) {
-            message.truncate(message.find('\n').unwrap_or(message.len()));
-        }
-        Self { action, code: status_code(error), message }
-    }
-
-    /// The object changed since it was read, or already exists.
-    pub fn is_conflict(&self) -> bool {
-        self.code == Some(409)
-    }
+/// A whole list. Before acting on `objects`, make sure that none of the `malformed` could matter.
+pub struct Listing<T> {
+    pub objects: Vec<View<T>>,
+    pub malformed: Vec<Malformed>,
 }
 
 #[derive(Clone)]
 pub struct Objects<T> {
-    task: Task,
+    caller: Caller,
     pub resource: ApiResource,
-    /// Narrows watches. Empty means every namespace.
-    pub(super) watched_namespace: String,
+    /// One watch for each. The empty name stands for every namespace.
+    pub(super) watched_namespaces: BTreeSet<String>,
     /// Narrows watches. Empty means every object.
     pub(super) watched_labels: String,
     body: PhantomData<fn() -> T>,
 }
 
 impl<T> Objects<T> {
-    pub(super) fn new(task: Task, resource: ApiResource) -> Self {
-        Self { task, resource, watched_namespace: String::new(), watched_labels: String::new(), body: PhantomData }
+    pub(super) fn new(caller: Caller, resource: ApiResource) -> Self {
+        let watched_namespaces = BTreeSet::from([String::new()]);
+        Self { caller, resource, watched_namespaces, watched_labels: String::new(), body: PhantomData }
+    }
+
+    /// Narrows what a `Controller` watches to a reconciler's `namespaces`. None means all.
+    pub fn in_namespaces(&self, namespaces: &[String]) -> Self {
+        let mut narrowed = Self::new(self.caller.clone(), self.resource.clone());
+        narrowed.watched_labels.clone_from(&self.watched_labels);
+        if !namespaces.is_empty() && !namespaces.iter().any(String::is_empty) {
+            narrowed.watched_namespaces = namespaces.iter().cloned().collect();
+        }
+        narrowed
     }
 
     /// Narrows what a `Controller` watches to one namespace and a label selector. Either may be empty.
     pub fn watching(&self, namespace: &str, labels: &str) -> Self {
-        let all = Self::new(self.task.clone(), self.resource.clone());
-        Self { watched_namespace: namespace.to_owned(), watched_labels: labels.to_owned(), ..all }
+        Self { watched_labels: labels.to_owned(), ..self.in_namespaces(&[namespace.to_owned()]) }
     }
 
     pub fn api<K>(&self, namespace: &str) -> Api<K>
@@ -74,22 +76,28 @@ impl<T> Objects<T> {
         K: Resource<DynamicType = ApiResource, Scope = kube::core::DynamicResourceScope>,
     {
         match namespace {
-            "" => Api::all_with(self.task.client.clone(), &self.resource),
-            _ => Api::namespaced_with(self.task.client.clone(), namespace, &self.resource),
+            "" => Api::all_with(self.caller.client.clone(), &self.resource),
+            _ => Api::namespaced_with(self.caller.client.clone(), namespace, &self.resource),
         }
     }
 
     async fn call<R>(
         &self,
         verb: &str,
-        (namespace, name): (&str, &str),
+        target: (&str, &str),
         call: impl Future<Output = kube::Result<R>>,
     ) -> Result<R, ApiError> {
-        within(TIMEOUT, call).await.map_err(|error| {
-            let path = format!("{namespace}/{name}");
-            let action = format!("{verb} {} {}", self.resource.kind, path.trim_matches('/'));
-            ApiError::new(action.trim_end().to_owned(), &error)
-        })
+        within(TIMEOUT, call).await.map_err(|error| ApiError::new(self.action(verb, target), &error))
+    }
+
+    fn action(&self, verb: &str, (namespace, name): (&str, &str)) -> String {
+        let path = format!("{namespace}/{name}");
+        format!("{verb} {} {}", self.resource.kind, path.trim_matches('/')).trim_end().to_owned()
+    }
+
+    /// The error for an object that could matter and cannot be read.
+    pub fn cannot_read(&self, malformed: &Malformed) -> ApiError {
+        ApiError::saying(format!("read a {}", self.resource.kind), malformed.to_string())
     }
 
     /// The one way to a write. `None` means that a dry run skipped it.
@@ -99,11 +107,11 @@ impl<T> Objects<T> {
         target: (&str, &str),
         call: impl Future<Output = kube::Result<R>>,
     ) -> Result<Option<R>, ApiError> {
-        if self.task.dry_run {
+        if self.caller.dry_run {
             return Ok(None);
         }
         let leading = async {
-            if self.task.leads() {
+            if self.caller.tenure.holds() {
                 call.await
             } else {
                 Err(kube::Error::Service("this replica no longer leads".into()))
@@ -116,21 +124,31 @@ impl<T> Objects<T> {
 impl<T: Body> Objects<T> {
     /// `None` if there is no such object.
     pub async fn get(&self, namespace: &str, name: &str) -> Result<Option<View<T>>, ApiError> {
-        self.call("read", (namespace, name), self.api(namespace).get_opt(name)).await
+        let found = self.call("read", (namespace, name), self.api::<Parsed<T>>(namespace).get_opt(name)).await?;
+        found.map(|found| found.0.map_err(|malformed| self.cannot_read(&malformed))).transpose()
     }
 
-    /// Every page, or an error. `labels` is a selector, and may be empty.
+    /// For a list in which every object matters: a malformed one is an error. `labels` is a selector, and may be empty.
     pub async fn list(&self, namespace: &str, labels: &str) -> Result<Vec<View<T>>, ApiError> {
-        let (api, mut all) = (self.api::<View<T>>(namespace), Vec::new());
-        let mut params = ListParams::default().labels(labels).limit(PAGE);
-        loop {
-            let page = self.call("list", (namespace, ""), api.list(&params)).await?;
-            all.extend(page.items);
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(all);
+        let Listing { objects, malformed } = self.list_readable(namespace, labels).await?;
+        malformed.first().map_or(Ok(objects), |malformed| Err(self.cannot_read(malformed)))
+    }
+
+    /// Every page, or an error. A malformed object gets a warning, and is set aside.
+    pub async fn list_readable(&self, namespace: &str, labels: &str) -> Result<Listing<T>, ApiError> {
+        let mut items = pages::items(self.api::<Parsed<T>>(namespace), ListParams::default().labels(labels), TIMEOUT);
+        let failed = |error| ApiError::new(self.action("list", (namespace, "")), &error);
+        let mut listing = Listing { objects: Vec::new(), malformed: Vec::new() };
+        while let Some(Parsed(item)) = items.try_next().await.map_err(failed)? {
+            match item {
+                Ok(object) => listing.objects.push(object),
+                Err(malformed) => {
+                    self.caller.events.emit(malformed.warning(&self.resource));
+                    listing.malformed.push(*malformed);
+                }
             }
         }
+        Ok(listing)
     }
 
     /// Sends a JSON merge patch, in which `null` removes a key. Returns the object as it is afterwards.
@@ -177,7 +195,7 @@ impl<T: Body> Objects<T> {
         let call = async {
             let body = serde_json::to_vec(&object).map_err(kube::Error::SerdeError)?;
             let request = self.request(namespace).create(&PostParams::default(), body);
-            self.task.client.request(request.map_err(kube::Error::BuildRequest)?).await
+            self.caller.client.request(request.map_err(kube::Error::BuildRequest)?).await
         };
         self.write("create", (namespace, name), call).await
     }
@@ -185,7 +203,7 @@ impl<T: Body> Objects<T> {
     /// Reads the whole object, lets `edit` change it, and writes it back. For values that a merge patch
     /// cannot express, such as nulls.
     pub async fn replace(&self, object: &View<T>, edit: impl FnOnce(&mut Value)) -> Result<View<T>, ApiError> {
-        if self.task.dry_run {
+        if self.caller.dry_run {
             return Ok(object.clone());
         }
         let api = self.api::<DynamicObject>(object.namespace());
@@ -196,7 +214,7 @@ impl<T: Body> Objects<T> {
             pin_to(object, &mut whole);
             let body = serde_json::to_vec(&whole).map_err(kube::Error::SerdeError)?;
             let request = self.request(object.namespace()).replace(object.name(), &PostParams::default(), body);
-            self.task.client.request(request.map_err(kube::Error::BuildRequest)?).await
+            self.caller.client.request(request.map_err(kube::Error::BuildRequest)?).await
         };
         Ok(self.write("update", target(object), call).await?.unwrap_or_else(|| object.clone()))
     }

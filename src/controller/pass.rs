@@ -1,6 +1,6 @@
 //! What one pass over an object reports, and what is remembered of it for the next.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 
 use super::metrics::Counted;
-use crate::cluster::events::{Event, Events, Severity};
+use super::warnings::{Standing, Warnings};
+use crate::cluster::events::{Event, Severity};
 
 /// The most Events remembered across an object's failed passes.
 const REMEMBERED: usize = 1024;
@@ -25,7 +26,10 @@ pub struct Failure {
 /// What stands reported about an object.
 #[derive(Default)]
 pub struct Reported {
-    events: HashSet<u64>,
+    /// By a hash of the reason and the note.
+    events: HashMap<u64, Option<Standing>>,
+    /// The one of them that says why the pass failed.
+    failure: Option<u64>,
     counts: Vec<Counted>,
 }
 
@@ -36,20 +40,20 @@ impl Reported {
 }
 
 /// Say everything that is true in every pass. Only what the last pass did not say becomes an Event
-/// and a log line, so keep the current time out of notes.
+/// and a log line, so keep the current time out of notes. A warning is repeated until a pass no longer says it.
 #[derive(Clone)]
 pub struct Pass(Arc<Shared>);
 
 struct Shared {
-    events: Events,
+    warnings: Warnings,
     regarding: ObjectReference,
     before: Mutex<Reported>,
     now: Mutex<Reported>,
 }
 
 impl Pass {
-    pub(super) fn new(events: Events, regarding: ObjectReference, before: Reported) -> Self {
-        Self(Arc::new(Shared { events, regarding, before: Mutex::new(before), now: Mutex::default() }))
+    pub(super) fn new(warnings: Warnings, regarding: ObjectReference, before: Reported) -> Self {
+        Self(Arc::new(Shared { warnings, regarding, before: Mutex::new(before), now: Mutex::default() }))
     }
 
     pub fn inform(&self, reason: &'static str, note: impl Into<String>) {
@@ -66,26 +70,42 @@ impl Pass {
     }
 
     fn say(&self, severity: Severity, reason: &'static str, note: String) {
-        let Shared { events, regarding, before, now } = &*self.0;
-        let identity = BuildHasherDefault::<DefaultHasher>::default().hash_one((reason, &note));
-        if !now.lock().events.insert(identity) || before.lock().events.contains(&identity) {
-            return;
-        }
-        let ObjectReference { kind, namespace, name, .. } = regarding;
-        match severity {
-            Severity::Normal => tracing::info!(kind, namespace, name, reason, note, "reconciled"),
-            Severity::Warning => tracing::warn!(kind, namespace, name, reason, note, "needs attention"),
-        }
-        events.emit(Event { regarding: regarding.clone(), severity, reason, action: "Reconcile", note });
+        let Shared { warnings, regarding, before, now } = &*self.0;
+        let identity = identity(reason, &note);
+        let still_stands = |standing: &Option<Standing>| standing.is_some() || severity == Severity::Normal;
+        let said_before = before.lock().events.get(&identity).cloned().filter(still_stands);
+        let publish = || {
+            let event = Event { regarding: regarding.clone(), severity, reason, action: "Reconcile", note };
+            if severity == Severity::Warning {
+                return Some(warnings.raise(event));
+            }
+            let ObjectReference { kind, namespace, name, .. } = regarding;
+            tracing::info!(kind, namespace, name, reason, note = event.note, "reconciled");
+            warnings.events.emit(event);
+            None
+        };
+        now.lock().events.entry(identity).or_insert_with(|| said_before.unwrap_or_else(publish));
+    }
+
+    /// Why the pass failed. Unlike other warnings, it is not repeated once the next pass fails for another reason.
+    pub(super) fn fail(&self, reason: &'static str, note: String) {
+        self.0.now.lock().failure = Some(identity(reason, &note));
+        self.warn(reason, note);
     }
 
     /// A pass that broke off did not get to say everything, so what was said before still stands.
     pub(super) fn finish(&self, complete: bool) -> Reported {
-        let before = std::mem::take(&mut *self.0.before.lock());
+        let mut before = std::mem::take(&mut *self.0.before.lock());
         let mut now = std::mem::take(&mut *self.0.now.lock());
         if !complete {
+            now.failure = now.failure.or(before.failure);
+            if let Some(earlier) = before.failure.filter(|&earlier| now.failure != Some(earlier)) {
+                before.events.insert(earlier, None);
+            }
             if before.events.len() < REMEMBERED {
-                now.events.extend(before.events);
+                for (identity, standing) in before.events {
+                    now.events.entry(identity).or_insert(standing);
+                }
             }
             if now.counts.is_empty() {
                 now.counts = before.counts;
@@ -93,4 +113,8 @@ impl Pass {
         }
         now
     }
+}
+
+fn identity(reason: &str, note: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one((reason, note))
 }

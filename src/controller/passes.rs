@@ -13,22 +13,22 @@ use anyhow::anyhow;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use kube::Resource;
-use kube::runtime::controller::{Config, applier};
+use kube::runtime::controller::{Action, Config, applier};
 use kube::runtime::reflector::ObjectRef;
 use parking_lot::Mutex;
 
-use super::cache::{Signal, follow};
+use super::cache::{Cache, Key};
+use super::error::ApiError;
 use super::metrics::Counted;
-use super::pass::Reported;
-use super::view::Body;
-use super::{Action, ApiError, Cache, Failure, Key, Objects, Pass, Task, View};
+use super::objects::Objects;
+use super::pass::{Failure, Pass, Reported};
+use super::task::Task;
+use super::view::{Body, View};
+use super::watch::{Signal, WatchId, Watches, follow};
+use crate::cluster::backoff::Backoff;
 
 const QUIET_CONFLICTS: u32 = 5;
-
-/// How long to wait after so many failures in a row: half a second, doubling up to five minutes.
-pub fn backoff(failures: u32) -> Duration {
-    Duration::from_millis(250).saturating_mul(2_u32.saturating_pow(failures)).min(Duration::from_secs(300))
-}
+const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(300));
 
 /// What is remembered of an object between passes.
 #[derive(Default)]
@@ -44,7 +44,7 @@ type Histories = Arc<Mutex<HashMap<String, History>>>;
 pub struct Controller<T: Body> {
     task: Task,
     cache: Cache<T>,
-    watches: Vec<BoxStream<'static, Signal>>,
+    watches: Vec<Watches>,
     histories: Histories,
     concurrency: u16,
     deadline: Duration,
@@ -57,7 +57,11 @@ impl<T: Body> Controller<T> {
     }
 
     /// Only those changes bring a pass that `matter`, given the object before and after.
-    pub fn filtered(task: &Task, objects: &Objects<T>, matter: fn(&View<T>, &View<T>) -> bool) -> Self {
+    pub fn filtered(
+        task: &Task,
+        objects: &Objects<T>,
+        matter: impl Fn(&View<T>, &View<T>) -> bool + Send + 'static,
+    ) -> Self {
         let histories = Histories::default();
         let remembered = histories.clone();
         let (cache, watch) = follow(task, objects, 0, move |before, after| match (before, after) {
@@ -129,23 +133,25 @@ impl<T: Body> Controller<T> {
         Ok(())
     }
 
-    /// The objects that need a pass. It yields none until every cache is complete.
+    /// The objects that need a pass. One waits until every cache is complete for its namespace.
     fn queue(&mut self) -> BoxStream<'static, Result<ObjectRef<View<T>>, Infallible>> {
-        let mut unlisted: HashSet<usize> = (0..self.watches.len()).collect();
+        let mut unlisted: HashSet<WatchId> = self.watches.iter().flat_map(|watches| watches.ids.clone()).collect();
         let (cache, histories) = (self.cache.clone(), self.histories.clone());
-        let due = stream::select_all(std::mem::take(&mut self.watches)).flat_map(move |signal| {
-            let keys = match signal {
+        let signals = std::mem::take(&mut self.watches).into_iter().map(|watches| watches.signals);
+        let due = stream::select_all(signals).flat_map(move |signal| {
+            let mut keys: Vec<Key> = match signal {
                 Signal::Due(keys) => keys,
-                Signal::Listed(number) => {
-                    unlisted.remove(&number);
+                Signal::Listed(watch) => {
+                    unlisted.remove(&watch);
                     let all = cache.all();
                     let present: HashSet<&str> = all.iter().map(|object| object.uid()).collect();
                     histories.lock().retain(|uid, _| present.contains(uid.as_str()));
-                    all.iter().map(|object| Key::of(object)).collect()
+                    all.iter().map(|object| Key::of(object)).filter(|key| watch.covers(key)).collect()
                 }
             };
+            keys.retain(|key| !unlisted.iter().any(|watch| watch.covers(key)));
             let cache = cache.clone();
-            stream::iter(if unlisted.is_empty() { keys } else { Vec::new() }).map(move |key| Ok(cache.reference(&key)))
+            stream::iter(keys).map(move |key| Ok(cache.reference(&key)))
         });
         due.boxed()
     }
@@ -167,7 +173,7 @@ impl<T: Body> Passes<T> {
         tokio::task::coop::consume_budget().await;
         let Self { task, cache, histories, deadline } = self;
         let History { failures, failing, reported } = histories.lock().remove(object.uid()).unwrap_or_default();
-        let pass = Pass::new(task.events.clone(), object.object_ref(&cache.resource), reported);
+        let pass = Pass::new(task.warnings.clone(), object.object_ref(&cache.resource), reported);
         let attempt = AssertUnwindSafe(async { reconcile(object.clone(), pass.clone()).await }).catch_unwind();
         let result = match tokio::time::timeout(*deadline, attempt).await {
             Ok(Ok(result)) => result,
@@ -175,7 +181,7 @@ impl<T: Body> Passes<T> {
             Err(_) => Err(anyhow!("the pass did not finish within {deadline:?}")),
         };
 
-        let retry = |failures: u32| (failures, Action::requeue(backoff(failures)));
+        let retry = |failures: u32| (failures, Action::requeue(RETRY.after(failures)));
         let (outcome, failing, (failures, action)) = match result {
             Ok(action) => ("success", None, (0, action)),
             // Losing a race with another writer is routine, unless it keeps happening.
@@ -184,9 +190,8 @@ impl<T: Body> Passes<T> {
             }
             Err(error) => {
                 let reason = error.downcast_ref::<Failure>().map_or("ReconcileFailed", |failure| failure.reason);
-                pass.warn(reason, format!("{error:#}"));
-                let count = || Counted::new(task.instruments.failing.get_or_create_owned(&task.label()));
-                ("error", Some(failing.unwrap_or_else(count)), retry(failures.saturating_add(1)))
+                pass.fail(reason, format!("{error:#}"));
+                ("error", Some(failing.unwrap_or_else(|| task.count_failing())), retry(failures.saturating_add(1)))
             }
         };
         task.instruments.reconciles.get_or_create(&[("reconciler", task.name), ("outcome", outcome)]).inc();

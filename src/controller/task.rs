@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use kube::Client;
 use kube::api::ApiResource;
 use parking_lot::Mutex;
@@ -12,18 +13,41 @@ use prometheus_client::registry::Metric;
 use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
-use super::apis::Survey;
+use super::apis::{Discovery, Kind};
+use super::error::ApiError;
 use super::lease::Tenure;
 use super::metrics::{Counted, Instruments};
-use super::passes::backoff;
-use super::{ApiError, Kind, Objects, Reconciler};
+use super::objects::{Caller, Objects};
+use super::warnings::{REPEAT_INTERVAL, Warnings};
+use crate::cluster::backoff::Backoff;
+use crate::cluster::discovery::Catalog;
 use crate::cluster::events::Events;
 
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
+const RESTART: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
 /// A run that lasted this long was healthy, and its failure starts the backoff afresh.
 const HEALTHY_RUN: Duration = Duration::from_secs(60);
 
 type Discovered = (Kind<'static>, Option<ApiResource>);
+
+/// An enabled reconciler with its settings.
+#[derive(Clone)]
+pub struct Reconciler {
+    /// Its key in the configuration, and its label in logs and metrics.
+    name: &'static str,
+    dry_run: bool,
+    run: Arc<dyn Fn(Task) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync>,
+}
+
+impl Reconciler {
+    pub fn new<S, F>(name: &'static str, dry_run: bool, settings: S, run: fn(Task, S) -> F) -> Self
+    where
+        S: Clone + Send + Sync + 'static,
+        F: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        Self { name, dry_run, run: Arc::new(move |task| run(task, settings.clone()).boxed()) }
+    }
+}
 
 #[derive(Clone)]
 pub struct Task {
@@ -31,8 +55,9 @@ pub struct Task {
     /// [`Objects`] skips its writes then. The reconciler says by Event what it would have done.
     pub dry_run: bool,
     pub client: Client,
-    pub events: Events,
+    pub(super) warnings: Warnings,
     pub instruments: Arc<Instruments>,
+    discovery: Arc<Discovery>,
     tenure: Tenure,
     /// What this run was told about each API that it asked for.
     followed: Arc<Mutex<Vec<Discovered>>>,
@@ -44,10 +69,12 @@ impl Task {
         client: Client,
         events: Events,
         instruments: Arc<Instruments>,
+        discovery: Arc<Discovery>,
         tenure: Tenure,
     ) -> Self {
         let Reconciler { name, dry_run, .. } = *reconciler;
-        Self { name, dry_run, client, events, instruments, tenure, followed: Arc::default() }
+        let warnings = Warnings::new(events);
+        Self { name, dry_run, client, warnings, instruments, discovery, tenure, followed: Arc::default() }
     }
 
     /// An API that the reconciler cannot work without. Waits until it is installed.
@@ -60,7 +87,9 @@ impl Task {
 
     /// An API that may be missing. The reconciler starts over when it comes, goes or changes version.
     pub async fn optional<T>(&self, kind: Kind<'static>) -> Result<Option<Objects<T>>, ApiError> {
-        let found = Survey::new(&self.client).find(kind).await?;
+        // A run asks for its kinds one after another, and one look at discovery serves them all.
+        let max_age = if self.followed.lock().is_empty() { Duration::ZERO } else { DISCOVERY_INTERVAL };
+        let found = kind.find_in(&*self.discovery.catalog(max_age).await?)?;
         self.followed.lock().push((kind, found.clone()));
         Ok(found.map(|resource| self.objects(resource)))
     }
@@ -79,15 +108,33 @@ impl Task {
         std::future::pending().await
     }
 
-    /// Asks discovery now, and does not follow the answer. For use inside a pass.
+    /// What the cluster serves, for use inside a pass. A change does not make the reconciler start over.
+    pub async fn catalog(&self, max_age: Duration) -> Result<Arc<Catalog>, ApiError> {
+        let catalog = self.discovery.catalog(max_age).await?;
+        // An API server that has just started lists its CRDs late.
+        for (kind, _) in self.followed.lock().iter().filter(|(_, found)| found.is_some()) {
+            if kind.find_in(&catalog)?.is_none() {
+                let why = format!("{kind} is missing, so others may be too");
+                return Err(ApiError::saying("discover the installed APIs".to_owned(), why));
+            }
+        }
+        Ok(catalog)
+    }
+
+    /// Finds a kind in the [`Task::catalog`]. It is missing only if it is missing now.
     #[cfg(feature = "aws")]
     pub async fn look_up<T>(&self, kind: Kind<'_>) -> Result<Option<Objects<T>>, ApiError> {
-        Ok(Survey::new(&self.client).find(kind).await?.map(|resource| self.objects(resource)))
+        let mut found = kind.find_in(&*self.catalog(DISCOVERY_INTERVAL).await?)?;
+        if found.is_none() {
+            found = kind.find_in(&*self.catalog(Duration::ZERO).await?)?;
+        }
+        Ok(found.map(|resource| self.objects(resource)))
     }
 
     /// A resource that needs no discovery, such as `ApiResource::erase::<Secret>(&())`.
     pub fn objects<T>(&self, resource: ApiResource) -> Objects<T> {
-        Objects::new(self.clone(), resource)
+        let (client, events, tenure) = (self.client.clone(), self.warnings.events.clone(), self.tenure.clone());
+        Objects::new(Caller { client, events, dry_run: self.dry_run, tenure }, resource)
     }
 
     /// The reconciler's own metric `holdfast_<name>`: the same one in every run.
@@ -96,12 +143,18 @@ impl Task {
     }
 
     /// [`Objects`] asks before each write. Ask too before changing anything outside the cluster.
+    #[cfg(feature = "aws")]
     pub fn leads(&self) -> bool {
         self.tenure.holds()
     }
 
-    pub(super) fn label(&self) -> [(&'static str, &'static str); 1] {
+    fn label(&self) -> [(&'static str, &'static str); 1] {
         [("reconciler", self.name)]
+    }
+
+    /// Counts an object among those that fail.
+    pub(super) fn count_failing(&self) -> Counted {
+        Counted::new(self.instruments.failing.get_or_create_owned(&self.label()))
     }
 
     /// Counts a failure outside any pass, and logs it unless it is the same as the `last`.
@@ -120,7 +173,7 @@ impl Task {
         self.instruments.failing.get_or_create_owned(&self.label());
         self.instruments.errors.get_or_create_owned(&self.label());
         let span = tracing::error_span!("reconciler", reconciler = self.name);
-        self.restart_forever(reconciler).instrument(span).await;
+        tokio::join!(self.restart_forever(reconciler).instrument(span), self.warnings.repeat(REPEAT_INTERVAL));
     }
 
     async fn restart_forever(&self, reconciler: Reconciler) {
@@ -144,7 +197,7 @@ impl Task {
             }
             failures += 1;
             self.report(error, &mut last_error);
-            sleep(backoff(failures).min(Duration::from_secs(30))).await;
+            sleep(RESTART.after(failures)).await;
         }
     }
 
@@ -152,10 +205,10 @@ impl Task {
         loop {
             sleep(DISCOVERY_INTERVAL).await;
             let followed = self.followed.lock().clone();
-            let mut survey = Survey::new(&self.client);
+            let Ok(catalog) = self.discovery.catalog(DISCOVERY_INTERVAL / 2).await else { continue };
             for (kind, known) in followed {
                 // An API that does not answer has not gone. Its watches report the outage.
-                if survey.find(kind).await.is_ok_and(|found| found != known) {
+                if kind.find_in(&catalog).is_ok_and(|found| found != known) {
                     return kind;
                 }
             }

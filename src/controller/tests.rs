@@ -14,11 +14,11 @@ use prometheus_client::metrics::gauge::Gauge;
 use serde_json::{Map, Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::apis::Discovery;
 use super::lease::Tenure;
 use super::metrics::Instruments;
-use super::passes::backoff;
 use super::*;
-use crate::cluster::events::Events;
+use crate::cluster::events::{Events, Publisher};
 use crate::server::metrics::Metrics;
 
 const WIDGET: Kind = Kind { group: "example.com", kind: "Widget", versions: &[] };
@@ -32,6 +32,7 @@ pub struct Cluster {
     metrics: Metrics,
     /// The bodies of the requests that were not reads.
     writes: Arc<Mutex<Vec<Value>>>,
+    publisher: Mutex<Option<Publisher>>,
 }
 
 fn widget(name: &str) -> Value {
@@ -89,10 +90,11 @@ impl Cluster {
             }
         });
         let (client, metrics) = (kube::Client::new(service, "default"), Metrics::default());
-        let (events, _) = Events::new(client.clone(), "test", Default::default());
+        let (events, publisher) = Events::new(client.clone(), "test", Default::default());
         let instruments = Arc::new(Instruments::new(metrics.clone()));
-        let task = Task::new(reconciler, client, events, instruments, Tenure::until(Instant::now() + tenure));
-        Self { task, metrics, writes }
+        let (discovery, tenure) = (Arc::new(Discovery::new(client.clone())), Tenure::until(Instant::now() + tenure));
+        let task = Task::new(reconciler, client, events, instruments, discovery, tenure);
+        Self { task, metrics, writes, publisher: Mutex::new(Some(publisher)) }
     }
 
     pub fn objects<T>(&self, kind: &str) -> Objects<T> {
@@ -120,6 +122,22 @@ impl Cluster {
         }
     }
 
+    /// Runs `work` until an Event with this reason has been written `times` times. Returns all that were written.
+    async fn run_until_event(&self, work: impl Future, reason: &str, times: usize) -> Vec<Value> {
+        let publisher = self.publisher.lock().take().unwrap();
+        let written = async {
+            while self.writes.lock().iter().filter(|event| event["reason"] == reason).count() < times {
+                sleep(Duration::from_millis(5)).await;
+            }
+        };
+        tokio::select! {
+            _ = work => panic!("the work ended"),
+            () = publisher.run(Default::default()) => panic!("the publisher ended"),
+            written = timeout(DEADLINE, written) => assert!(written.is_ok(), "{:?}", self.writes.lock()),
+        }
+        self.writes.lock().clone()
+    }
+
     /// Tries one write of each sort, and tells which succeeded.
     async fn write_everything(&self) -> [bool; 7] {
         let (widgets, widget) = (self.widgets(), serde_json::from_value(widget("x")).unwrap());
@@ -135,12 +153,70 @@ impl Cluster {
     }
 }
 
-#[test]
-fn backoff_doubles_up_to_five_minutes() {
-    assert_eq!(
-        [1, 2, 3, 10, 11, u32::MAX].map(|n| backoff(n).as_millis()),
-        [500, 1000, 2000, 256_000, 300_000, 300_000]
-    );
+#[tokio::test]
+async fn a_warning_is_repeated_for_as_long_as_it_holds() {
+    let cluster = Cluster::new(&idle(false), DEADLINE);
+    let passes = &AtomicU32::new(0);
+    let work = Controller::new(&cluster.task, &cluster.widgets()).run(|widget, pass| async move {
+        if widget.name() != "x" {
+            return Ok(Action::await_change());
+        }
+        pass.inform("Normal", "");
+        pass.warn("Holds", "");
+        match passes.fetch_add(1, Relaxed) {
+            0 => pass.warn("Ended", ""),
+            _ => return Ok(Action::await_change()),
+        }
+        Ok(Action::requeue(Duration::ZERO))
+    });
+    let repeating = cluster.task.warnings.repeat(Duration::from_secs(1));
+    let events = cluster.run_until_event(async { tokio::join!(work, repeating) }, "Holds", 3).await;
+    let written = |reason| events.iter().filter(|event| event["reason"] == reason).count();
+    assert_eq!((written("Normal"), written("Ended"), passes.load(Relaxed)), (1, 1, 2));
+}
+
+#[derive(Clone, Debug, serde::Deserialize)]
+struct Measured {
+    size: Option<u32>,
+}
+
+fn one_malformed(method: &Method, path: &str, body: &Value) -> (u16, Value) {
+    let (code, mut answer) = three_widgets(method, path, body);
+    if let Some(second) = answer.pointer_mut("/items/1") {
+        second["size"] = "large".into();
+    }
+    (code, answer)
+}
+
+#[tokio::test]
+async fn a_malformed_object_is_reported_and_the_others_get_their_passes() {
+    let cluster = Cluster::answering(one_malformed);
+    let work = Controller::<Measured>::new(&cluster.task, &cluster.objects("Widget")).run(|widget, pass| async move {
+        pass.inform("Passed", format!("{:?}", widget.size));
+        Ok(Action::await_change())
+    });
+    let events = cluster.run_until_event(work, "Passed", 2).await;
+    let mut said: Vec<_> = events.iter().map(|it| format!("{} {}", it["reason"], it["regarding"]["name"])).collect();
+    said.sort();
+    assert_eq!(said, [r#""Malformed" "y""#, r#""Passed" "x""#, r#""Passed" "z""#]);
+
+    let widgets = cluster.objects::<Measured>("Widget");
+    let listing = widgets.list_readable("a", "").await.unwrap();
+    assert_eq!((listing.objects.len(), listing.malformed.len()), (2, 1));
+    let error = widgets.list("a", "").await.unwrap_err();
+    assert_eq!(error.to_string(), "cannot read a Widget: a/y is malformed at size");
+}
+
+#[tokio::test]
+async fn only_the_named_namespaces_are_watched_and_a_forbidden_one_holds_up_no_other() {
+    let cluster = Cluster::answering(|method, path, body| match path.split('/').nth(5) {
+        Some("a") => three_widgets(method, path, body),
+        Some("empty") => (200, json!({"metadata": {"resourceVersion": "7"}, "items": []})),
+        _ => failure(403, "forbidden"),
+    });
+    let widgets = cluster.widgets().in_namespaces(&["a", "empty", "forbidden"].map(str::to_owned));
+    let work = Controller::new(&cluster.task, &widgets).run(|_, _| async { Ok(Action::await_change()) });
+    cluster.run_until(work, &[r#"reconciles_total{reconciler="test",outcome="success"} 3"#]).await;
 }
 
 #[tokio::test]
@@ -193,7 +269,7 @@ async fn a_reconciler_that_panics_starts_over_with_the_same_metrics() {
 async fn an_api_that_is_down_is_neither_missing_nor_empty() {
     let cluster = Cluster::new(&idle(false), DEADLINE);
     let error = cluster.task.optional::<Widget>(WIDGET).await.err().unwrap();
-    assert_eq!(error.to_string(), "cannot discover Widget.example.com: service unavailable");
+    assert_eq!(error.to_string(), "cannot discover the installed APIs: service unavailable");
 
     let mut controller = Controller::new(&cluster.task, &cluster.widgets());
     let gadgets = ApiResource { plural: "gadgets".to_owned(), ..cluster.widgets().resource };
@@ -212,7 +288,6 @@ async fn a_list_that_keeps_failing_is_retried_ever_more_slowly() {
     let controller = Controller::<Widget>::new(&cluster.task, &cluster.objects("Gadget"));
     let work = controller.run(|_, _| async { Ok(Action::await_change()) });
     cluster.run_until(work, &[r#"reconciler_errors_total{reconciler="test"} 4"#]).await;
-    // Jitter at most doubles a pause, so three of the shortest would fall short of this.
     assert!(started.elapsed() >= Duration::from_millis(800 + 1600 + 3200), "{:?}", started.elapsed());
 }
 

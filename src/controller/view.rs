@@ -21,8 +21,8 @@ impl<T: DeserializeOwned + Clone + fmt::Debug + Send + Sync + 'static> Body for 
 
 /// An object's metadata, and those of its other top-level fields that `T` names. It derefs to `T`.
 ///
-/// It cannot be serialized: writing a part back would drop the rest. One object that does not fit `T`
-/// fails the whole list, so `T` should require no more than the API's schema does.
+/// It cannot be serialized: writing a part back would drop the rest. An object that does not fit `T`
+/// is malformed and left alone, so `T` should require no more than the API's schema does.
 #[derive(Clone, Debug, Default)]
 pub struct View<T> {
     /// Without managed fields and kubectl's last applied configuration, which are most of its size.

@@ -75,7 +75,7 @@ pub struct Owner {
 
 impl Owner {
     pub fn group(&self) -> &str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
+        GroupResource::group_of(&self.api_version)
     }
 }
 

@@ -46,6 +46,11 @@ impl GroupResource {
         Self::new(group, plural)
     }
 
+    /// The group in an `apiVersion`. That of `v1` is empty.
+    pub fn group_of(api_version: &str) -> &str {
+        api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
     pub fn is(&self, group: &str, plural: &str) -> bool {
         self.plural == plural && self.group == group
     }

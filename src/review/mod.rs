@@ -2,7 +2,7 @@
 
 use crate::cluster::objects::from_metadata;
 use crate::controller::view::Body;
-use crate::controller::{ApiError, OWN_DENIAL, Objects, View};
+use crate::controller::{ApiError, Objects, View};
 use crate::guard::{Blocker, Policy};
 use crate::inventory::Inventory;
 use crate::model::GroupResource;
@@ -37,9 +37,9 @@ impl Reviewer {
             return Ok(Some(format!("the {} covers {object}, which would go with it", protection.source)));
         }
         let Err(error) = objects.rehearse_delete(object).await else { return Ok(None) };
-        match error.message.split_once(OWN_DENIAL) {
-            Some((_, why)) if error.code == Some(403) => Ok(Some(why.to_owned())),
-            _ => Err(error),
+        match error.blockers.first() {
+            Some(cause) => Ok(Some(format!("{} {} is {}", cause.object.kind, cause.object.name, cause.message))),
+            None => Err(error),
         }
     }
 }

@@ -8,6 +8,16 @@
 {{- include "holdfast.boundRole" (set (omit . "kind") "kind" "Role") -}}
 {{- end }}
 
+{{/* A Role in each of a reconciler's namespaces, or a ClusterRole if it names none. Takes root, name, namespaces, and rules as YAML. */}}
+{{- define "holdfast.scopedRbac" -}}
+{{- $role := omit . "namespaces" -}}
+{{- range .namespaces | default list | uniq }}
+{{ include "holdfast.namespacedRbac" (set $role "namespace" .) }}
+{{- else }}
+{{ include "holdfast.clusterRbac" $role }}
+{{- end }}
+{{- end }}
+
 {{- define "holdfast.boundRole" -}}
 {{- $name := printf "%s-%s" (include "holdfast.fullname" .root) .name -}}
 {{- $metadata := dict "name" $name "labels" (include "holdfast.labels" .root | fromYaml) -}}

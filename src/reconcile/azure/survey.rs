@@ -1,15 +1,14 @@
 //! The reads behind a pass. Any that fails ends the pass: a list that could not be read is not an empty one.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::Api;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta};
+use kube::api::{ApiResource, DynamicObject, ObjectMeta};
 use serde::Deserialize;
 
 use super::aso::{self, Operated, Policy, Resource};
@@ -17,7 +16,7 @@ use super::cluster::{self, CLUSTER_NAME, Cluster, Infrastructure};
 use super::estate::Estate;
 use super::fate::Facts;
 use super::vicinity;
-use crate::cluster::client::{describe, within};
+use crate::cluster::client::within;
 use crate::controller::cache::Index;
 use crate::controller::view::Body;
 use crate::controller::{ApiError, Cache, Key, Objects, Task, View};
@@ -140,31 +139,9 @@ impl Sources {
 
     /// One version of each kind of Azure's and Cluster API's.
     async fn served(&self) -> anyhow::Result<Vec<ApiResource>> {
-        let groups = within(TIMEOUT, self.task.client.list_api_groups_aggregated()).await;
-        let groups = groups.map_err(|error| anyhow!("cannot discover the installed kinds: {}", describe(&error)))?;
-        let (mut served, mut seen) = (Vec::new(), HashSet::new());
-        for group in groups.items {
-            let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
-            if !name.ends_with(".azure.com") && !name.ends_with("cluster.x-k8s.io") {
-                continue;
-            }
-            for version in group.versions {
-                for resource in version.resources {
-                    let kind = resource.response_kind.and_then(|response| response.kind);
-                    let (Some(version), Some(kind), Some(plural)) = (&version.version, kind, resource.resource) else {
-                        continue;
-                    };
-                    if seen.insert((name.clone(), kind.clone())) {
-                        let kind = GroupVersionKind::gvk(&name, version, &kind);
-                        served.push(ApiResource::from_gvk_with_plural(&kind, &plural));
-                    }
-                }
-            }
-        }
-        // An API server that has just started lists its CRDs late.
-        let complete = seen.contains(&(aso::GROUP.group.to_owned(), aso::GROUP.name.to_owned()));
-        ensure!(complete, "discovery does not list ResourceGroups, so it may lack other kinds too");
-        Ok(served)
+        let catalog = self.task.catalog(Duration::ZERO).await?;
+        let is_wanted = |group: &str| group.ends_with(".azure.com") || group.ends_with("cluster.x-k8s.io");
+        Ok(catalog.resources.iter().filter(|it| is_wanted(&it.name.group)).map(|it| it.api()).collect())
     }
 
     async fn machines(&self, cluster: &Cluster, served: &[ApiResource]) -> Result<Vec<String>, ApiError> {
@@ -226,6 +203,8 @@ async fn list_all<T: Body>(kinds: &[Objects<T>], namespace: &str) -> Result<Vec<
 
 #[cfg(test)]
 mod tests {
+    use kube::api::GroupVersionKind;
+
     use super::*;
 
     #[test]

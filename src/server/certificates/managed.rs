@@ -13,7 +13,7 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::{ValidatingWebhook, ValidatingWebhookConfiguration};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use kube::{Api, Client};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
@@ -22,6 +22,7 @@ use super::plan::{Adoption, Change, Serving, Situation, Terms};
 use super::stored::Stored;
 use super::x509::Certificate;
 use super::{Tls, issue};
+use crate::cluster::backoff::{Backoff, paced};
 use crate::cluster::client::{describe, status_code, within};
 use crate::guard::Installation;
 
@@ -31,7 +32,7 @@ const RESYNC: Duration = Duration::from_secs(60);
 /// The shortest, which also paces a fight with another writer.
 const PAUSE: Duration = Duration::from_millis(100);
 const WHILE_SETTLING: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(10);
+const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
 
 pub struct Managed {
     secrets: Api<Secret>,
@@ -68,18 +69,18 @@ impl Managed {
         let secret = changes(self.secrets.clone(), self.installation.tls_secret.clone());
         let configuration = changes(self.configurations.clone(), self.installation.webhook_configuration.clone());
         let mut changes = pin!(stream::select(secret, configuration).ready_chunks(64));
-        let mut retry = PAUSE;
+        let mut failures = 0;
         loop {
             let wait = match self.step().await {
                 Ok(wait) => {
-                    retry = PAUSE;
+                    failures = 0;
                     wait
                 }
                 Err(error) => {
                     self.tls.errors.inc();
                     tracing::warn!(error = format!("{error:#}"), "cannot maintain the certificates");
-                    retry = (retry * 2).min(LONGEST_RETRY);
-                    retry
+                    failures += 1;
+                    RETRY.after(failures)
                 }
             };
             sleep(PAUSE).await;
@@ -212,10 +213,9 @@ where
     K: kube::Resource + Clone + std::fmt::Debug + serde::de::DeserializeOwned + Send + 'static,
 {
     let only = watcher::Config::default().fields(&format!("metadata.name={name}"));
-    // Each attempt to list begins with `Init`, which would reset the backoff.
-    let begins = |event: &watcher::Result<watcher::Event<K>>| matches!(event, Ok(watcher::Event::Init));
-    let events = watcher(api, only).filter(move |event| std::future::ready(!begins(event)));
-    events.default_backoff().filter_map(|event| std::future::ready(event.ok().map(drop)))
+    // Each attempt to list begins with `Init`, which is no news.
+    let is_news = |event: watcher::Event<K>| (!matches!(event, watcher::Event::Init)).then_some(());
+    paced(watcher(api, only)).filter_map(move |event| std::future::ready(event.ok().and_then(is_news)))
 }
 
 /// Whether a write went through. Losing a race is no error.
