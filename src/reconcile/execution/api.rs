@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::config::Config;
+use super::deployer_config::DeployerConfig;
 use crate::controller::{Kind, View};
 
 pub const FINALIZER: &str = "finalizer.landscaper.gardener.cloud";
@@ -19,9 +19,6 @@ pub const CLUSTER_NAME: &str = "landscaper.gardener.cloud/clustername";
 pub const OPERATION: &str = "landscaper.gardener.cloud/operation";
 pub const WITHOUT_UNINSTALL: &str = "landscaper.gardener.cloud/delete-without-uninstall";
 pub const INTERRUPTED_JOB: &str = "holdfast.dev/interrupted-job";
-
-/// The most that etcd stores in one object, by default.
-pub const OBJECT_LIMIT: usize = 1536 << 10;
 
 pub const fn kind(kind: &'static str) -> Kind<'static> {
     Kind { group: "landscaper.gardener.cloud", kind, versions: &["v1alpha1"] }
@@ -36,7 +33,7 @@ pub type Items = BTreeMap<String, DeployItem>;
 #[serde(default)]
 pub struct ExecutionBody {
     pub spec: ExecutionSpec,
-    pub status: Status,
+    pub status: JobStatus,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -51,7 +48,7 @@ pub struct ExecutionSpec {
 #[serde(default)]
 pub struct ItemBody {
     pub spec: ItemSpec,
-    pub status: Status,
+    pub status: JobStatus,
 }
 
 /// Serializes as Go's type does.
@@ -61,7 +58,7 @@ pub struct ItemSpec {
     #[serde(rename = "type")]
     pub deployer: String,
     pub context: String,
-    pub config: Option<Config>,
+    pub config: Option<DeployerConfig>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<Reference>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -81,10 +78,10 @@ impl ItemSpec {
 /// Executions and DeployItems follow one job protocol, and share these fields.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Status {
+pub struct JobStatus {
     #[serde(flatten)]
     pub jobs: JobIds,
-    pub phase: Phase,
+    pub phase: JobPhase,
     pub observed_generation: i64,
     pub transition_times: TransitionTimes,
     pub export_ref: Option<Reference>,
@@ -110,7 +107,7 @@ impl JobIds {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
-pub enum Phase {
+pub enum JobPhase {
     Init,
     Progressing,
     Completing,
@@ -166,6 +163,28 @@ pub struct DataObject {
 #[serde(default)]
 pub struct Secret {
     pub data: BTreeMap<String, ByteString>,
+}
+
+/// A Target or a TargetSync. Each says where its kubeconfig is.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct KubeconfigSource {
+    pub spec: KubeconfigSourceSpec,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct KubeconfigSourceSpec {
+    pub secret_ref: Option<SecretRef>,
+    pub config: Value,
+    pub source_namespace: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct SecretRef {
+    pub name: String,
+    pub key: String,
 }
 
 pub fn wants_interrupt<T>(execution: &View<T>) -> bool {

@@ -21,21 +21,21 @@ const CACHE_CHARTS: &str = "landscaper.gardener.cloud/cache-helm-charts";
 const TEMPLATE_LABELS: &str = "holdfast.dev/template-labels";
 
 /// The Shoot behind each Target that has one, by the Target's name.
-pub type Shoots = HashMap<String, String>;
+pub type ShootsByTarget = HashMap<String, String>;
 
 /// Existing items go by their object names.
 #[derive(Default)]
 pub struct Changes {
     pub delete: Vec<String>,
-    pub create: Vec<Revision>,
-    pub update: Vec<(String, Revision)>,
+    pub create: Vec<DesiredItem>,
+    pub update: Vec<(String, DesiredItem)>,
     /// `status.deployItemCache` afterwards.
     pub cache: Value,
 }
 
 /// A DeployItem as it should be.
 #[derive(Serialize)]
-pub struct Revision {
+pub struct DesiredItem {
     pub metadata: ObjectMeta,
     pub spec: ItemSpec,
     /// The fields of the spec whose meaning differs from what is stored.
@@ -43,7 +43,7 @@ pub struct Revision {
     pub changed: Vec<&'static str>,
 }
 
-impl Revision {
+impl DesiredItem {
     /// Deployers take a new generation for a change, so a field that means the same stays as it is spelled.
     pub fn apply_to(&self, stored: &mut Value) {
         stored["metadata"] = json!(self.metadata);
@@ -62,7 +62,7 @@ pub fn plan(
     execution: &Execution,
     templates: &[Template],
     items: &Items,
-    shoots: &Shoots,
+    shoots: &ShootsByTarget,
     now: Timestamp,
 ) -> Result<Changes, JobError> {
     let order::Assignment { active, mut orphans } = order::assign(templates, items);
@@ -80,9 +80,9 @@ pub fn plan(
             .map_err(|problem| JobError::new("InvalidDeployItem", format!("item {:?}: {problem}", template.name)))?;
         let changed = item.map(|item| differences(&item.spec, &spec)).unwrap_or_default();
         match item {
-            None => changes.create.push(Revision { metadata, spec, changed }),
+            None => changes.create.push(DesiredItem { metadata, spec, changed }),
             Some(item) if item.metadata == metadata && changed.is_empty() => {}
-            Some(item) => changes.update.push((item.name().to_owned(), Revision { metadata, spec, changed })),
+            Some(item) => changes.update.push((item.name().to_owned(), DesiredItem { metadata, spec, changed })),
         }
     }
     let orphaned: Vec<_> = orphans.iter().map(|item| item.name()).collect();
@@ -105,7 +105,13 @@ fn fresh(execution: &Execution, template: &Template, taken: &mut HashSet<String>
     }
 }
 
-fn describe(metadata: &mut ObjectMeta, execution: &Execution, template: &Template, shoots: &Shoots, now: Timestamp) {
+fn describe(
+    metadata: &mut ObjectMeta,
+    execution: &Execution,
+    template: &Template,
+    shoots: &ShootsByTarget,
+    now: Timestamp,
+) {
     let labels = metadata.labels.get_or_insert_default();
     let annotations = metadata.annotations.get_or_insert_default();
     for key in annotations.get(TEMPLATE_LABELS).into_iter().flat_map(|keys| keys.split(',')) {
@@ -178,7 +184,7 @@ mod tests {
     }
 
     fn changes(execution: &Execution, items: &Items) -> Changes {
-        let shoots = Shoots::from([("synced".to_owned(), "foo".to_owned())]);
+        let shoots = ShootsByTarget::from([("synced".to_owned(), "foo".to_owned())]);
         plan(execution, &template::read(execution).unwrap(), items, &shoots, NOW).unwrap()
     }
 

@@ -1,9 +1,9 @@
 //! What a job would do, as an Event.
 
 use super::api::{self, Execution};
-use super::job_error::Setback;
+use super::job_error::StepError;
 use super::landscaper::Landscaper;
-use super::survey::survey;
+use super::preparation::read_changes;
 use crate::controller::Pass;
 
 pub async fn report(landscaper: &Landscaper, execution: &Execution, pass: &Pass) -> anyhow::Result<()> {
@@ -11,22 +11,22 @@ pub async fn report(landscaper: &Landscaper, execution: &Execution, pass: &Pass)
         return Ok(());
     }
     let job = &execution.status.jobs.current;
-    match foresee(landscaper, execution).await {
+    match describe_job(landscaper, execution).await {
         Ok(work) => pass.inform("DryRun", format!("job {job:?} would {work}")),
-        Err(Setback::Fail(error)) => pass.warn("DryRun", format!("job {job:?} would fail: {}", error.message)),
-        Err(Setback::Retry(error)) => return Err(error),
+        Err(StepError::Fail(error)) => pass.warn("DryRun", format!("job {job:?} would fail: {}", error.message)),
+        Err(StepError::Retry(error)) => return Err(error),
     }
     Ok(())
 }
 
-async fn foresee(landscaper: &Landscaper, execution: &Execution) -> Result<String, Setback> {
+async fn describe_job(landscaper: &Landscaper, execution: &Execution) -> Result<String, StepError> {
     if api::wants_interrupt(execution) {
         return Ok("be interrupted".to_owned());
     }
     if execution.is_terminating() {
         return Ok(format!("delete {} DeployItems", landscaper.items_of(execution).await?.len()));
     }
-    let (_, changes) = survey(landscaper, execution).await?;
-    let changed = changes.update.iter().filter(|(_, revision)| !revision.changed.is_empty()).count();
+    let (_, changes) = read_changes(landscaper, execution).await?;
+    let changed = changes.update.iter().filter(|(_, desired)| !desired.changed.is_empty()).count();
     Ok(format!("create {}, change {changed} and delete {} DeployItems", changes.create.len(), changes.delete.len()))
 }

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
-use super::api::{DEPENDS_ON, DeployItem, Execution, ItemBody, Items, Phase, TEMPLATE_NAME};
-use super::changes::Revision;
+use super::api::{DEPENDS_ON, DeployItem, Execution, ItemBody, Items, JobPhase, TEMPLATE_NAME};
+use super::changes::DesiredItem;
 use super::template::Template;
 use crate::controller::View;
 
@@ -26,15 +26,15 @@ pub fn template(name: &str, depends_on: &[&str]) -> Template {
 }
 
 /// An item that has its template's name.
-pub fn item(name: &str, job: &str, finished: &str, phase: Phase) -> DeployItem {
+pub fn item(name: &str, job: &str, finished: &str, phase: JobPhase) -> DeployItem {
     let status = json!({"jobID": job, "jobIDFinished": finished, "phase": phase});
     serde_json::from_value(json!({"metadata": {"name": name, "labels": {TEMPLATE_NAME: name}}, "status": status}))
         .unwrap()
 }
 
-pub fn stored(revision: Revision) -> DeployItem {
-    let body = ItemBody { spec: revision.spec, ..ItemBody::default() };
-    View { metadata: revision.metadata, body }
+pub fn stored(desired: DesiredItem) -> DeployItem {
+    let body = ItemBody { spec: desired.spec, ..ItemBody::default() };
+    View { metadata: desired.metadata, body }
 }
 
 pub fn terminating<T>(mut object: View<T>, depended_on: &str) -> View<T> {

@@ -12,27 +12,27 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::api::{self, DeployItem, Execution, FINALIZER, Phase};
-use super::job_error::{JobError, Setback};
+use super::api::{self, DeployItem, Execution, FINALIZER, JobPhase};
+use super::job_error::{JobError, StepError};
 use super::landscaper::{Landscaper, together};
-use super::order::{self, Step};
-use super::progress::{Progress, Watched};
+use super::order::{self, JobStep};
+use super::preparation::read_changes;
+use super::progress::{Progress, WatchedItem};
 use super::publish::publish;
-use super::survey::survey;
 use super::{shoots, status, template};
 use crate::controller::{ApiError, Cache, Pass};
 
 /// What is kept of an Execution between passes. All of it was read live.
-pub struct Known {
+pub struct KnownExecution {
     pub execution: Execution,
     pub progress: Option<Progress>,
 }
 
 pub struct Job<'a> {
     pub landscaper: &'a Landscaper,
-    pub watched: &'a Cache<Watched>,
+    pub watched: &'a Cache<WatchedItem>,
     pub pass: &'a Pass,
-    pub known: &'a mut Known,
+    pub known: &'a mut KnownExecution,
 }
 
 impl Job<'_> {
@@ -45,8 +45,8 @@ impl Job<'_> {
         let outcome = if interrupted { self.interrupt().await.map_err(retry) } else { self.advance().await };
         match outcome {
             Ok(()) => Ok(()),
-            Err(Setback::Fail(error)) => Ok(self.fail(&error).await?),
-            Err(Setback::Retry(error)) => {
+            Err(StepError::Fail(error)) => Ok(self.fail(&error).await?),
+            Err(StepError::Retry(error)) => {
                 if !error.downcast_ref::<ApiError>().is_some_and(ApiError::is_conflict) {
                     // What stopped the pass may stop this write too, and is the better error to report.
                     let _ = self.show(Some(&JobError::new("Retrying", format!("{error:#}")))).await;
@@ -56,32 +56,32 @@ impl Job<'_> {
         }
     }
 
-    async fn advance(&mut self) -> Result<(), Setback> {
+    async fn advance(&mut self) -> Result<(), StepError> {
         while self.execution().status.jobs.is_open() {
             let phase = self.execution().status.phase;
             let next = match phase {
-                Phase::Init => status::prepared(self.prepare().await?, Timestamp::now()),
-                Phase::Progressing if self.drive(false).await? => status::installed(Timestamp::now()),
-                Phase::Progressing => return self.show(Some(&JobError::unfinished())).await.map_err(retry),
-                Phase::Completing => {
+                JobPhase::Init => status::prepared(self.prepare().await?, Timestamp::now()),
+                JobPhase::Progressing if self.drive(false).await? => status::installed(Timestamp::now()),
+                JobPhase::Progressing => return self.show(Some(&JobError::unfinished())).await.map_err(retry),
+                JobPhase::Completing => {
                     let data_object = publish(self.landscaper, self.execution()).await?;
                     status::succeeded(self.execution(), &data_object, Timestamp::now())
                 }
-                Phase::InitDelete => {
+                JobPhase::InitDelete => {
                     self.delete_items().await?;
-                    status::enter(Phase::Deleting, Timestamp::now())
+                    status::enter(JobPhase::Deleting, Timestamp::now())
                 }
-                Phase::Deleting if self.drive(true).await? => {
+                JobPhase::Deleting if self.drive(true).await? => {
                     let released = self.landscaper.executions.remove_finalizer(self.execution(), FINALIZER).await;
                     return released.map_err(retry);
                 }
-                Phase::Deleting => return self.show(None).await.map_err(retry),
-                Phase::Succeeded | Phase::Failed | Phase::DeleteFailed | Phase::Unknown => {
+                JobPhase::Deleting => return self.show(None).await.map_err(retry),
+                JobPhase::Succeeded | JobPhase::Failed | JobPhase::DeleteFailed | JobPhase::Unknown => {
                     status::begin(self.execution(), Timestamp::now())
                 }
             };
             self.change_phase(next).await?;
-            if self.execution().status.phase == Phase::Succeeded {
+            if self.execution().status.phase == JobPhase::Succeeded {
                 self.pass.inform("JobSucceeded", format!("job {:?} succeeded", self.id()));
             }
         }
@@ -89,14 +89,14 @@ impl Job<'_> {
     }
 
     /// Creates, updates and deletes items, once nothing that can be checked stands against it. Returns the cache.
-    async fn prepare(&self) -> Result<Value, Setback> {
+    async fn prepare(&self) -> Result<Value, StepError> {
         let landscaper = self.landscaper;
-        let (items, changes) = survey(landscaper, self.execution()).await?;
+        let (items, changes) = read_changes(landscaper, self.execution()).await?;
         let orphans: Vec<_> = changes.delete.iter().map(|name| &items[name]).collect();
         let deletion = landscaper.rehearse_deletion(orphans).await?;
-        together(changes.update.iter().map(|(name, revision)| landscaper.update(&items[name], revision)).collect())
+        together(changes.update.iter().map(|(name, desired)| landscaper.update(&items[name], desired)).collect())
             .await?;
-        together(changes.create.iter().map(|revision| landscaper.create(revision)).collect()).await?;
+        together(changes.create.iter().map(|desired| landscaper.create(desired)).collect()).await?;
         // Last, because a reverted spec undoes the other writes, and would find an orphan doomed.
         deletion.await?;
         Ok(changes.cache)
@@ -116,10 +116,10 @@ impl Job<'_> {
     }
 
     /// Starts the items that are due. True once none is left to start or to wait for.
-    async fn drive(&mut self, deleting: bool) -> Result<bool, Setback> {
+    async fn drive(&mut self, deleting: bool) -> Result<bool, StepError> {
         let plan = if deleting { order::uninstall } else { order::install };
         loop {
-            let Known { execution, progress } = &mut *self.known;
+            let KnownExecution { execution, progress } = &mut *self.known;
             let just_listed = progress.is_none();
             match progress {
                 Some(progress) => progress.refresh(self.landscaper, execution, self.watched).await.map_err(retry)?,
@@ -127,23 +127,23 @@ impl Job<'_> {
             }
             let Some(Progress { templates, items, .. }) = &self.known.progress else { continue };
             let (started, outcome) = match plan(templates, items, self.id()) {
-                Step::Wait => return Ok(false),
-                Step::Install(due) => (self.trigger(&due).await.map_err(retry)?, Ok(())),
-                Step::Uninstall(due) => self.uninstall(&due).await.map_err(retry)?,
-                Step::Done if just_listed => return Ok(true),
-                Step::Fail(error) if just_listed => return Err(error.into()),
+                JobStep::Wait => return Ok(false),
+                JobStep::Install(due) => (self.trigger(&due).await.map_err(retry)?, Ok(())),
+                JobStep::Uninstall(due) => self.uninstall(&due).await.map_err(retry)?,
+                JobStep::Done if just_listed => return Ok(true),
+                JobStep::Fail(error) if just_listed => return Err(error.into()),
                 // An end cannot be taken back, so it is decided on a complete read.
-                Step::Done | Step::Fail(_) => {
+                JobStep::Done | JobStep::Fail(_) => {
                     self.known.progress = None;
                     continue;
                 }
             };
             self.known.progress.iter_mut().for_each(|progress| progress.remember(started.iter().cloned()));
-            return outcome.map(|()| false).map_err(Setback::Retry);
+            return outcome.map(|()| false).map_err(StepError::Retry);
         }
     }
 
-    async fn list(&self, deleting: bool) -> Result<Progress, Setback> {
+    async fn list(&self, deleting: bool) -> Result<Progress, StepError> {
         let execution = self.execution();
         let templates = match template::load(execution).await {
             // A spec that no job could apply must not make the Execution undeletable.
@@ -217,8 +217,10 @@ impl Job<'_> {
 
     async fn annotate(&mut self, annotations: Value) -> Result<(), ApiError> {
         let patch = json!({"metadata": {"annotations": annotations}});
-        *self.known =
-            Known { execution: self.landscaper.executions.patch(self.execution(), patch).await?, progress: None };
+        *self.known = KnownExecution {
+            execution: self.landscaper.executions.patch(self.execution(), patch).await?,
+            progress: None,
+        };
         Ok(())
     }
 
@@ -230,7 +232,7 @@ impl Job<'_> {
 
     async fn change_phase(&mut self, status: Value) -> Result<(), ApiError> {
         let execution = self.landscaper.executions.patch_status(self.execution(), status).await?;
-        *self.known = Known { execution, progress: None };
+        *self.known = KnownExecution { execution, progress: None };
         Ok(())
     }
 
@@ -251,6 +253,6 @@ impl Job<'_> {
 }
 
 /// While deployers are at work no API error ends the job, since they would go on without it.
-fn retry(error: ApiError) -> Setback {
-    Setback::Retry(error.into())
+fn retry(error: ApiError) -> StepError {
+    StepError::Retry(error.into())
 }

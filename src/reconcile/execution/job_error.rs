@@ -45,21 +45,21 @@ impl JobError {
 
 /// Why a pass stops short.
 #[derive(Debug)]
-pub enum Setback {
+pub enum StepError {
     /// Trying again would change nothing, so the job ends.
     Fail(JobError),
     Retry(anyhow::Error),
 }
 
-impl From<JobError> for Setback {
+impl From<JobError> for StepError {
     fn from(error: JobError) -> Self {
         Self::Fail(error)
     }
 }
 
-impl From<ApiError> for Setback {
+impl From<ApiError> for StepError {
     fn from(error: ApiError) -> Self {
-        if is_verdict(error.code, &error.message) {
+        if is_final_refusal(error.code, &error.message) {
             Self::Fail(JobError::new("RequestRefused", error.to_string()))
         } else {
             Self::Retry(error.into())
@@ -69,7 +69,7 @@ impl From<ApiError> for Setback {
 
 /// Whether the API server judged the request itself. Missing rights and full quotas pass, and share
 /// their code with denials; etcd's size limits share theirs with outages. Only the text tells them apart.
-fn is_verdict(code: Option<u16>, message: &str) -> bool {
+fn is_final_refusal(code: Option<u16>, message: &str) -> bool {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
     match code {
         Some(400 | 413 | 422) => true,
@@ -92,8 +92,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_verdict_on_the_request_fails_a_job() {
-        for (code, message, verdict) in [
+    fn only_a_refusal_of_the_request_itself_fails_a_job() {
+        for (code, message, is_final) in [
             (Some(422), "is invalid", true),
             (Some(403), r#"admission webhook "a.example" denied the request: no"#, true),
             (Some(403), "unable to create new content in namespace a because it is being terminated", true),
@@ -105,7 +105,7 @@ mod tests {
             (Some(500), "failed calling webhook", false),
             (None, "connection refused", false),
         ] {
-            assert_eq!(is_verdict(code, message), verdict, "{message}");
+            assert_eq!(is_final_refusal(code, message), is_final, "{message}");
         }
     }
 

@@ -20,11 +20,11 @@ use super::yaml;
 pub struct Kubeconfig {
     current_context: String,
     #[serde(deserialize_with = "null_as_default")]
-    contexts: Vec<Named<Context>>,
+    contexts: Vec<Named<ContextEntry>>,
     #[serde(deserialize_with = "null_as_default")]
-    clusters: Vec<Named<Cluster>>,
+    clusters: Vec<Named<ClusterEntry>>,
     #[serde(deserialize_with = "null_as_default")]
-    users: Vec<Named<User>>,
+    users: Vec<Named<UserEntry>>,
 }
 
 #[derive(Deserialize)]
@@ -36,14 +36,14 @@ struct Named<T> {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Context {
+struct ContextEntry {
     cluster: String,
     user: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
-struct Cluster {
+struct ClusterEntry {
     server: String,
     certificate_authority_data: Option<String>,
     tls_server_name: Option<String>,
@@ -51,7 +51,7 @@ struct Cluster {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
-struct User {
+struct UserEntry {
     token: Option<String>,
     client_certificate_data: Option<String>,
     client_key_data: Option<String>,
@@ -102,7 +102,7 @@ impl Kubeconfig {
         Ok(config)
     }
 
-    fn current(&self) -> Result<(&Context, &Cluster), &'static str> {
+    fn current(&self) -> Result<(&ContextEntry, &ClusterEntry), &'static str> {
         let context = find(&self.contexts, &self.current_context).ok_or("its current-context names no context")?;
         Ok((context, find(&self.clusters, &context.cluster).ok_or("its current context names no cluster")?))
     }

@@ -6,11 +6,11 @@ use serde_json::json;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::api::{
-    self, DataObject, DeployItem, Execution, ExecutionBody, ItemBody, ItemSpec, Items, MANAGED_BY, Secret,
+    self, DataObject, DeployItem, Execution, ExecutionBody, ItemBody, ItemSpec, Items, KubeconfigSource, MANAGED_BY,
+    Secret,
 };
-use super::changes::Revision;
-use super::config::Config;
-use super::shoots::Access;
+use super::changes::DesiredItem;
+use super::deployer_config::DeployerConfig;
 use crate::controller::{ApiError, Objects, Task, View};
 use crate::model::syntax;
 
@@ -22,8 +22,8 @@ pub struct Landscaper {
     pub executions: Objects<ExecutionBody>,
     pub items: Objects<ItemBody>,
     pub data_objects: Objects<DataObject>,
-    pub targets: Objects<Access>,
-    pub target_syncs: Objects<Access>,
+    pub targets: Objects<KubeconfigSource>,
+    pub target_syncs: Objects<KubeconfigSource>,
     secrets: Objects<Secret>,
     room: Semaphore,
 }
@@ -59,19 +59,19 @@ impl Landscaper {
         if syntax::is_object_name(name) { self.secrets.get(namespace, name).await } else { Ok(None) }
     }
 
-    pub async fn create(&self, revision: &Revision) -> Result<(), ApiError> {
-        let _room = self.room_for(&[&revision.spec]).await;
-        self.items.create(json!(revision)).await.map(drop)
+    pub async fn create(&self, desired: &DesiredItem) -> Result<(), ApiError> {
+        let _room = self.room_for(&[&desired.spec]).await;
+        self.items.create(json!(desired)).await.map(drop)
     }
 
-    pub async fn update(&self, item: &DeployItem, revision: &Revision) -> Result<(), ApiError> {
-        let _room = self.room_for(&[&revision.spec, &item.spec]).await;
-        self.items.replace(item, |stored| revision.apply_to(stored)).await.map(drop)
+    pub async fn update(&self, item: &DeployItem, desired: &DesiredItem) -> Result<(), ApiError> {
+        let _room = self.room_for(&[&desired.spec, &item.spec]).await;
+        self.items.replace(item, |stored| desired.apply_to(stored)).await.map(drop)
     }
 
     /// A write holds its configurations parsed, so large ones take turns, across all Executions.
     async fn room_for(&self, specs: &[&ItemSpec]) -> Option<SemaphorePermit<'_>> {
-        let bytes: usize = specs.iter().filter_map(|spec| spec.config.as_ref()).map(Config::size).sum();
+        let bytes: usize = specs.iter().filter_map(|spec| spec.config.as_ref()).map(DeployerConfig::size).sum();
         self.room.acquire_many(bytes.min(BYTES_IN_FLIGHT) as u32).await.ok()
     }
 

@@ -8,7 +8,7 @@
 mod api;
 mod blocking;
 mod changes;
-mod config;
+mod deployer_config;
 mod dry_run;
 mod export;
 #[cfg(test)]
@@ -20,13 +20,13 @@ mod kubeconfig;
 mod landscaper;
 mod names;
 mod order;
+mod preparation;
 mod progress;
 mod publish;
 mod shoots;
 #[cfg(test)]
 mod simulation;
 mod status;
-mod survey;
 mod template;
 mod timeout;
 mod yaml;
@@ -39,9 +39,9 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 
 use self::api::{FINALIZER, JobIds, MANAGED_BY};
-use self::job::{Job, Known};
+use self::job::{Job, KnownExecution};
 use self::landscaper::Landscaper;
-use self::progress::Watched;
+use self::progress::WatchedItem;
 use crate::config::DeployItems;
 use crate::controller::{Action, Cache, Controller, Key, Pass, Task, View};
 
@@ -52,7 +52,7 @@ const PASS_DEADLINE: Duration = Duration::from_secs(600);
 /// A watched Execution: enough to tell whether it needs reading.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct Outline {
+struct WatchedExecution {
     status: JobIds,
 }
 
@@ -68,46 +68,45 @@ pub async fn run(task: Task, settings: DeployItems) -> anyhow::Result<()> {
 
 /// An empty `namespace` means all of them.
 async fn control(task: &Task, landscaper: &Landscaper, namespace: &str) -> anyhow::Result<()> {
-    let executions = task.objects::<Outline>(landscaper.executions.resource.clone()).watching(namespace, "");
+    let executions = task.objects::<WatchedExecution>(landscaper.executions.resource.clone()).watching(namespace, "");
     let mut controller = Controller::filtered(task, &executions, needs_pass).limits(CONCURRENT_PASSES, PASS_DEADLINE);
-    let items = task.objects::<Watched>(landscaper.items.resource.clone()).watching(namespace, MANAGED_BY);
+    let items = task.objects::<WatchedItem>(landscaper.items.resource.clone()).watching(namespace, MANAGED_BY);
     let dry_run = task.dry_run;
     let watched = controller.watch(&items, move |item| {
         // A dry run lists in every pass, and may stand beside a controller that keeps items busy.
         item.label(MANAGED_BY).filter(|_| !dry_run).map(|name| Key::new(item.namespace(), name)).into_iter().collect()
     });
-    let executions = &Executions { landscaper, dry_run, outlines: controller.cache(), watched, open: Mutex::default() };
+    let executions =
+        &Executions { landscaper, dry_run, watched_executions: controller.cache(), watched, open: Mutex::default() };
     controller
-        .run(
-            |outline, pass| async move { executions.reconcile(&outline, &pass).await.map(|()| Action::await_change()) },
-        )
+        .run(|seen, pass| async move { executions.reconcile(&seen, &pass).await.map(|()| Action::await_change()) })
         .await
 }
 
 /// Showing an error must not bring a pass: one that is worded anew each time would be retried without a pause.
-fn needs_pass(before: &View<Outline>, after: &View<Outline>) -> bool {
-    let unversioned = |outline: &View<Outline>| ObjectMeta { resource_version: None, ..outline.metadata.clone() };
+fn needs_pass(before: &View<WatchedExecution>, after: &View<WatchedExecution>) -> bool {
+    let unversioned = |seen: &View<WatchedExecution>| ObjectMeta { resource_version: None, ..seen.metadata.clone() };
     before.status != after.status || unversioned(before) != unversioned(after)
 }
 
 struct Executions<'a> {
     landscaper: &'a Landscaper,
     dry_run: bool,
-    outlines: Cache<Outline>,
-    watched: Cache<Watched>,
+    watched_executions: Cache<WatchedExecution>,
+    watched: Cache<WatchedItem>,
     /// Those whose job is open, between their passes.
-    open: Mutex<HashMap<Key, Known>>,
+    open: Mutex<HashMap<Key, KnownExecution>>,
 }
 
 impl Executions<'_> {
-    async fn reconcile(&self, outline: &View<Outline>, pass: &Pass) -> anyhow::Result<()> {
-        let key = Key::of(outline);
+    async fn reconcile(&self, seen: &View<WatchedExecution>, pass: &Pass) -> anyhow::Result<()> {
+        let key = Key::of(seen);
         let kept = self.open.lock().remove(&key);
-        let needs_finalizer = !outline.is_terminating() && !outline.has_finalizer(FINALIZER);
-        if !outline.status.is_open() && !needs_finalizer && !api::wants_interrupt(outline) {
+        let needs_finalizer = !seen.is_terminating() && !seen.has_finalizer(FINALIZER);
+        if !seen.status.is_open() && !needs_finalizer && !api::wants_interrupt(seen) {
             return Ok(());
         }
-        let Some(mut known) = self.recall(outline, kept).await? else { return Ok(()) };
+        let Some(mut known) = self.recall(seen, kept).await? else { return Ok(()) };
         if self.dry_run {
             return dry_run::report(self.landscaper, &known.execution, pass).await;
         }
@@ -119,17 +118,22 @@ impl Executions<'_> {
     }
 
     /// An Execution is as large as all its items, so it is read again only when it changed.
-    async fn recall(&self, outline: &View<Outline>, kept: Option<Known>) -> anyhow::Result<Option<Known>> {
-        let is_at = |known: &Known, version: &Option<String>| known.execution.metadata.resource_version == *version;
-        if kept.as_ref().is_some_and(|kept| is_at(kept, &outline.metadata.resource_version)) {
+    async fn recall(
+        &self,
+        seen: &View<WatchedExecution>,
+        kept: Option<KnownExecution>,
+    ) -> anyhow::Result<Option<KnownExecution>> {
+        let is_at =
+            |known: &KnownExecution, version: &Option<String>| known.execution.metadata.resource_version == *version;
+        if kept.as_ref().is_some_and(|kept| is_at(kept, &seen.metadata.resource_version)) {
             return Ok(kept);
         }
         // An Execution that vanishes in mid-job gets no last pass in which to be forgotten.
-        self.open.lock().retain(|key, _| self.outlines.get(key).is_some());
-        let live = self.landscaper.executions.get(outline.namespace(), outline.name()).await?;
+        self.open.lock().retain(|key, _| self.watched_executions.get(key).is_some());
+        let live = self.landscaper.executions.get(seen.namespace(), seen.name()).await?;
         Ok(live.map(|execution| {
             let unchanged = kept.filter(|kept| is_at(kept, &execution.metadata.resource_version));
-            unchanged.unwrap_or(Known { execution, progress: None })
+            unchanged.unwrap_or(KnownExecution { execution, progress: None })
         }))
     }
 }
@@ -142,15 +146,15 @@ mod tests {
 
     #[test]
     fn a_job_or_new_metadata_brings_a_pass_and_a_shown_error_does_not() {
-        let outline = |metadata: Value, status: Value| {
+        let seen = |metadata: Value, status: Value| {
             serde_json::from_value(json!({"metadata": metadata, "status": status})).unwrap()
         };
-        let before = outline(json!({"resourceVersion": "1"}), json!({"jobID": "J"}));
+        let before = seen(json!({"resourceVersion": "1"}), json!({"jobID": "J"}));
         let shown = json!({"jobID": "J", "lastError": {"message": "read tcp 10.0.0.1:40001: connection reset"}});
-        assert!(!needs_pass(&before, &outline(json!({"resourceVersion": "2"}), shown)));
-        assert!(needs_pass(&before, &outline(json!({}), json!({"jobID": "K"}))));
+        assert!(!needs_pass(&before, &seen(json!({"resourceVersion": "2"}), shown)));
+        assert!(needs_pass(&before, &seen(json!({}), json!({"jobID": "K"}))));
         for metadata in [json!({"generation": 2}), json!({"annotations": {api::OPERATION: "interrupt"}})] {
-            assert!(needs_pass(&before, &outline(metadata, json!({"jobID": "J"}))));
+            assert!(needs_pass(&before, &seen(metadata, json!({"jobID": "J"}))));
         }
     }
 }

@@ -5,13 +5,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::api::{DeployItem, Items, Phase, recorded_dependencies, template_of};
+use super::api::{DeployItem, Items, JobPhase, recorded_dependencies, template_of};
 use super::graph;
 use super::job_error::JobError;
 use super::template::Template;
 
 #[derive(Debug)]
-pub enum Step<'a> {
+pub enum JobStep<'a> {
     Install(Vec<&'a DeployItem>),
     Uninstall(Vec<&'a DeployItem>),
     Wait,
@@ -20,7 +20,7 @@ pub enum Step<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Class {
+enum ItemState {
     Succeeded,
     Failed,
     Running,
@@ -51,89 +51,89 @@ pub fn assign<'a>(templates: &[Template], items: &'a Items) -> Assignment<'a> {
 }
 
 /// The next step of a job that installs. Orphans go first: they may hold what their successors need.
-pub fn install<'a>(templates: &[Template], items: &'a Items, job: &str) -> Step<'a> {
+pub fn install<'a>(templates: &[Template], items: &'a Items, job: &str) -> JobStep<'a> {
     let Assignment { active, mut orphans } = assign(templates, items);
     // One that lost its template during this job is left for the next.
     orphans.retain(|item| item.is_terminating());
     if !orphans.is_empty() {
         return remove(&[], &orphans, job);
     }
-    let classes = classify_for_install(templates, &active, job);
+    let states = classify_for_install(templates, &active, job);
     let problem = |at: usize| match active[at] {
         Some(item) if !item.is_terminating() => failure_of(item),
         _ => vanished(&templates[at]),
     };
-    let runnable: Vec<_> = having(&classes, Class::Runnable).filter_map(|at| active[at]).collect();
-    match halt(&classes, problem) {
+    let runnable: Vec<_> = having(&states, ItemState::Runnable).filter_map(|at| active[at]).collect();
+    match halt(&states, problem) {
         Some(step) => step,
-        None if !runnable.is_empty() => Step::Install(runnable),
-        None if classes.contains(&Class::Running) => Step::Wait,
-        None => Step::Done,
+        None if !runnable.is_empty() => JobStep::Install(runnable),
+        None if states.contains(&ItemState::Running) => JobStep::Wait,
+        None => JobStep::Done,
     }
 }
 
 /// The next step of a job that deletes. Items without a template are ordered by what they last depended on.
-pub fn uninstall<'a>(templates: &[Template], items: &'a Items, job: &str) -> Step<'a> {
+pub fn uninstall<'a>(templates: &[Template], items: &'a Items, job: &str) -> JobStep<'a> {
     remove(templates, &items.values().collect::<Vec<_>>(), job)
 }
 
-fn remove<'a>(templates: &[Template], items: &[&'a DeployItem], job: &str) -> Step<'a> {
+fn remove<'a>(templates: &[Template], items: &[&'a DeployItem], job: &str) -> JobStep<'a> {
     let dependencies = dependencies(templates, items);
-    let classes = classify_for_removal(items, &dependencies, job);
-    let mut next: Vec<_> = having(&classes, Class::Runnable).collect();
-    if next.is_empty() && !classes.contains(&Class::Running) {
+    let states = classify_for_removal(items, &dependencies, job);
+    let mut next: Vec<_> = having(&states, ItemState::Runnable).collect();
+    if next.is_empty() && !states.contains(&ItemState::Running) {
         // Items left by different specs can form a cycle. No order is right then, and failing would be forever.
         next.extend(graph::cycle(&dependencies).and_then(|cycle| cycle.first().copied()));
     }
-    match halt(&classes, |at| failure_of(items[at])) {
+    match halt(&states, |at| failure_of(items[at])) {
         Some(step) => step,
-        None if items.is_empty() => Step::Done,
-        None if next.is_empty() => Step::Wait,
-        None => Step::Uninstall(next.into_iter().map(|at| items[at]).collect()),
+        None if items.is_empty() => JobStep::Done,
+        None if next.is_empty() => JobStep::Wait,
+        None => JobStep::Uninstall(next.into_iter().map(|at| items[at]).collect()),
     }
 }
 
 /// One failure stops every branch, and ends the job once nothing runs.
-fn halt<'a>(classes: &[Class], problem: impl Fn(usize) -> String) -> Option<Step<'a>> {
-    classes.contains(&Class::Failed).then(|| {
-        if classes.contains(&Class::Running) {
-            return Step::Wait;
+fn halt<'a>(states: &[ItemState], problem: impl Fn(usize) -> String) -> Option<JobStep<'a>> {
+    states.contains(&ItemState::Failed).then(|| {
+        if states.contains(&ItemState::Running) {
+            return JobStep::Wait;
         }
-        let problems = having(classes, Class::Failed).map(problem);
-        Step::Fail(JobError::listing("DeployItemsFailed", problems).for_information())
+        let problems = having(states, ItemState::Failed).map(problem);
+        JobStep::Fail(JobError::listing("DeployItemsFailed", problems).for_information())
     })
 }
 
-fn classify_for_install(templates: &[Template], active: &[Option<&DeployItem>], job: &str) -> Vec<Class> {
+fn classify_for_install(templates: &[Template], active: &[Option<&DeployItem>], job: &str) -> Vec<ItemState> {
     let own = |item: &Option<&DeployItem>| match item {
-        Some(item) if item.status.jobs.current == job && item.status.jobs.finished != job => Class::Running,
-        Some(item) if item.is_terminating() => Class::Failed,
-        Some(item) if item.status.jobs.current != job => Class::Pending,
-        Some(item) if item.status.phase == Phase::Succeeded => Class::Succeeded,
-        _ => Class::Failed,
+        Some(item) if item.status.jobs.current == job && item.status.jobs.finished != job => ItemState::Running,
+        Some(item) if item.is_terminating() => ItemState::Failed,
+        Some(item) if item.status.jobs.current != job => ItemState::Pending,
+        Some(item) if item.status.phase == JobPhase::Succeeded => ItemState::Succeeded,
+        _ => ItemState::Failed,
     };
-    let mut classes: Vec<_> = active.iter().map(own).collect();
-    let succeeded: HashSet<_> = having(&classes, Class::Succeeded).map(|at| &templates[at].name).collect();
-    for (class, template) in classes.iter_mut().zip(templates) {
-        if *class == Class::Pending && template.depends_on.iter().all(|name| succeeded.contains(name)) {
-            *class = Class::Runnable;
+    let mut states: Vec<_> = active.iter().map(own).collect();
+    let succeeded: HashSet<_> = having(&states, ItemState::Succeeded).map(|at| &templates[at].name).collect();
+    for (state, template) in states.iter_mut().zip(templates) {
+        if *state == ItemState::Pending && template.depends_on.iter().all(|name| succeeded.contains(name)) {
+            *state = ItemState::Runnable;
         }
     }
-    classes
+    states
 }
 
 /// An item has succeeded when it is gone, so none of these has.
-fn classify_for_removal(items: &[&DeployItem], dependencies: &[Vec<usize>], job: &str) -> Vec<Class> {
+fn classify_for_removal(items: &[&DeployItem], dependencies: &[Vec<usize>], job: &str) -> Vec<ItemState> {
     let needed: HashSet<_> = dependencies.iter().flatten().collect();
-    let class = |(at, item): (usize, &&DeployItem)| match &item.status {
-        status if status.jobs.current != job && needed.contains(&at) => Class::Pending,
-        status if status.jobs.current != job => Class::Runnable,
-        status if status.jobs.finished == job && matches!(status.phase, Phase::Failed | Phase::DeleteFailed) => {
-            Class::Failed
+    let state = |(at, item): (usize, &&DeployItem)| match &item.status {
+        status if status.jobs.current != job && needed.contains(&at) => ItemState::Pending,
+        status if status.jobs.current != job => ItemState::Runnable,
+        status if status.jobs.finished == job && matches!(status.phase, JobPhase::Failed | JobPhase::DeleteFailed) => {
+            ItemState::Failed
         }
-        _ => Class::Running,
+        _ => ItemState::Running,
     };
-    items.iter().enumerate().map(class).collect()
+    items.iter().enumerate().map(state).collect()
 }
 
 /// For each item, the positions of the items that it depends on.
@@ -157,8 +157,8 @@ fn positions(templates: &[Template]) -> HashMap<&str, usize> {
     templates.iter().enumerate().map(|(at, template)| (template.name.as_str(), at)).collect()
 }
 
-fn having(classes: &[Class], wanted: Class) -> impl Iterator<Item = usize> {
-    (0..classes.len()).filter(move |&at| classes[at] == wanted)
+fn having(states: &[ItemState], wanted: ItemState) -> impl Iterator<Item = usize> {
+    (0..states.len()).filter(move |&at| states[at] == wanted)
 }
 
 fn failure_of(item: &DeployItem) -> String {
@@ -179,14 +179,14 @@ mod tests {
     use super::*;
 
     fn old(name: &str) -> DeployItem {
-        item(name, "old", "old", Phase::Succeeded)
+        item(name, "old", "old", JobPhase::Succeeded)
     }
 
-    fn running(name: &str, phase: Phase) -> DeployItem {
+    fn running(name: &str, phase: JobPhase) -> DeployItem {
         item(name, "J", "old", phase)
     }
 
-    fn finished(name: &str, phase: Phase) -> DeployItem {
+    fn finished(name: &str, phase: JobPhase) -> DeployItem {
         item(name, "J", "J", phase)
     }
 
@@ -199,22 +199,23 @@ mod tests {
         text.split_whitespace().map(one).collect()
     }
 
-    fn told(step: Step) -> String {
+    fn told(step: JobStep) -> String {
         let names = |items: Vec<&DeployItem>| items.iter().map(|item| item.name()).collect::<Vec<_>>().join(" ");
         match step {
-            Step::Install(items) => format!("install {}", names(items)),
-            Step::Uninstall(items) => format!("uninstall {}", names(items)),
-            Step::Fail(failure) => failure.message,
+            JobStep::Install(items) => format!("install {}", names(items)),
+            JobStep::Uninstall(items) => format!("uninstall {}", names(items)),
+            JobStep::Fail(failure) => failure.message,
             other => format!("{other:?}"),
         }
     }
 
     #[test]
     fn items_are_classified_for_installation_as_landscaper_does() {
-        use Class::*;
+        use ItemState::*;
         let templates = spec("a b:a c:a d e:ac f:ad g:f h i missing");
-        let done = [finished("a", Phase::Succeeded), finished("b", Phase::Failed), finished("c", Phase::Succeeded)];
-        let busy = [running("h", Phase::Succeeded), running("i", Phase::Failed)];
+        let done =
+            [finished("a", JobPhase::Succeeded), finished("b", JobPhase::Failed), finished("c", JobPhase::Succeeded)];
+        let busy = [running("h", JobPhase::Succeeded), running("i", JobPhase::Failed)];
         let items = items(done.into_iter().chain(["d", "e", "f", "g"].map(old)).chain(busy));
         assert_eq!(
             classify_for_install(&templates, &assign(&templates, &items).active, "J"),
@@ -224,10 +225,12 @@ mod tests {
 
     #[test]
     fn items_are_classified_for_deletion_as_landscaper_does() {
-        use Class::*;
+        use ItemState::*;
         let templates = spec("a:cf b c:e d:f e f:g g h i j");
-        let busy = [running("h", Phase::Succeeded), running("i", Phase::Failed), finished("j", Phase::Succeeded)];
-        let items = items([finished("b", Phase::Failed)].into_iter().chain(["d", "e", "f", "g"].map(old)).chain(busy));
+        let busy =
+            [running("h", JobPhase::Succeeded), running("i", JobPhase::Failed), finished("j", JobPhase::Succeeded)];
+        let items =
+            items([finished("b", JobPhase::Failed)].into_iter().chain(["d", "e", "f", "g"].map(old)).chain(busy));
         let items: Vec<_> = items.values().collect();
         assert_eq!(
             classify_for_removal(&items, &dependencies(&templates, &items), "J"),
@@ -237,9 +240,9 @@ mod tests {
 
     #[test]
     fn a_failure_halts_independent_branches_and_waits_for_what_runs() {
-        let state = |b| items([finished("a", Phase::Failed), b, old("c")]);
-        assert_eq!(told(install(&spec("a b c"), &state(running("b", Phase::Progressing)), "J")), "Wait");
-        let quiet = state(finished("b", Phase::Succeeded));
+        let state = |b| items([finished("a", JobPhase::Failed), b, old("c")]);
+        assert_eq!(told(install(&spec("a b c"), &state(running("b", JobPhase::Progressing)), "J")), "Wait");
+        let quiet = state(finished("b", JobPhase::Succeeded));
         assert_eq!(told(install(&spec("a b c"), &quiet, "J")), r#"item "a" (a) failed"#);
     }
 
@@ -254,7 +257,7 @@ mod tests {
 
     #[test]
     fn a_failed_orphan_fails_the_job() {
-        let items = items([old("a"), terminating(finished("b", Phase::DeleteFailed), "")]);
+        let items = items([old("a"), terminating(finished("b", JobPhase::DeleteFailed), "")]);
         assert_eq!(told(install(&spec("a"), &items, "J")), r#"item "b" (b) failed"#);
     }
 
@@ -285,6 +288,6 @@ mod tests {
 
     #[test]
     fn an_item_that_loses_its_template_during_the_job_is_left_alone() {
-        assert_eq!(told(install(&spec("a"), &items([finished("a", Phase::Succeeded), old("b")]), "J")), "Done");
+        assert_eq!(told(install(&spec("a"), &items([finished("a", JobPhase::Succeeded), old("b")]), "J")), "Done");
     }
 }

@@ -15,7 +15,7 @@ use crate::controller::{ApiError, Cache, Key};
 
 /// A watched DeployItem, of which only the metadata is kept.
 #[derive(Clone, Debug, Deserialize)]
-pub struct Watched {}
+pub struct WatchedItem {}
 
 pub struct Progress {
     pub templates: Vec<Template>,
@@ -44,7 +44,7 @@ impl Progress {
         &mut self,
         landscaper: &Landscaper,
         execution: &Execution,
-        watched: &Cache<Watched>,
+        watched: &Cache<WatchedItem>,
     ) -> Result<(), ApiError> {
         let outdated = |item: &DeployItem| {
             let seen = watched.get(&Key::of(item)).and_then(|seen| seen.metadata.resource_version.clone());

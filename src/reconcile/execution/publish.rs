@@ -2,14 +2,14 @@
 
 use serde_json::{Map, Value, json};
 
-use super::api::{DeployItem, Execution, OBJECT_LIMIT};
-use super::config::{CONTAINER_LIMIT, containers};
-use super::job_error::{JobError, Setback};
+use super::api::{DeployItem, Execution};
+use super::deployer_config::{CONTAINER_LIMIT, OBJECT_LIMIT, containers};
+use super::job_error::{JobError, StepError};
 use super::landscaper::Landscaper;
 use super::{blocking, export, names, order, template};
 
 /// Returns the DataObject's name. It is written even without exports, since the Installation expects it.
-pub async fn publish(landscaper: &Landscaper, execution: &Execution) -> Result<String, Setback> {
+pub async fn publish(landscaper: &Landscaper, execution: &Execution) -> Result<String, StepError> {
     let data = gather(landscaper, execution).await?;
     let name = names::data_object(execution.name());
     let existing = landscaper.data_objects.get(execution.namespace(), &name).await?;
@@ -28,7 +28,7 @@ pub async fn publish(landscaper: &Landscaper, execution: &Execution) -> Result<S
 }
 
 /// One Secret at a time, so that exports past the limit are refused before they fill the memory.
-async fn gather(landscaper: &Landscaper, execution: &Execution) -> Result<Value, Setback> {
+async fn gather(landscaper: &Landscaper, execution: &Execution) -> Result<Value, StepError> {
     let templates = template::load(execution).await?;
     let items = landscaper.items_of(execution).await?;
     let (mut exports, mut size, mut count) = (Map::new(), 0, 0);
@@ -47,7 +47,7 @@ async fn gather(landscaper: &Landscaper, execution: &Execution) -> Result<Value,
     Ok(exports.into())
 }
 
-async fn read(landscaper: &Landscaper, template: &str, item: &DeployItem) -> Result<Value, Setback> {
+async fn read(landscaper: &Landscaper, template: &str, item: &DeployItem) -> Result<Value, StepError> {
     let Some(reference) = &item.status.export_ref else { return Ok(Value::Null) };
     let unusable = |problem: &str| {
         JobError::new("UnusableExport", format!("item {template:?} exports Secret {:?}, but {problem}", reference.name))

@@ -6,13 +6,13 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail};
 use http::StatusCode;
 use http_body_util::{BodyExt, Limited};
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::api::{CLUSTER_NAME, DeployItem, OBJECT_LIMIT};
+use super::api::{CLUSTER_NAME, DeployItem, KubeconfigSource, SecretRef};
 use super::blocking;
-use super::changes::Shoots;
-use super::job_error::{JobError, Setback};
+use super::changes::ShootsByTarget;
+use super::deployer_config::OBJECT_LIMIT;
+use super::job_error::{JobError, StepError};
 use super::kubeconfig::{Kubeconfig, target_content};
 use super::landscaper::Landscaper;
 use super::template::Template;
@@ -23,31 +23,13 @@ use crate::model::syntax;
 const SYNCED: &str = "landscaper.gardener.cloud/targetsync";
 const GARDEN_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// A Target or a TargetSync. Each says where its kubeconfig is.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Access {
-    spec: AccessSpec,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct AccessSpec {
-    secret_ref: Option<SecretRef>,
-    config: Value,
-    source_namespace: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct SecretRef {
-    name: String,
-    key: String,
-}
-
 /// The Shoots behind those Targets that decide about an uninstall. Each Target is read once.
-pub async fn resolve(landscaper: &Landscaper, namespace: &str, templates: &[Template]) -> Result<Shoots, Setback> {
-    let mut shoots = Shoots::new();
+pub async fn resolve(
+    landscaper: &Landscaper,
+    namespace: &str,
+    templates: &[Template],
+) -> Result<ShootsByTarget, StepError> {
+    let mut shoots = ShootsByTarget::new();
     for name in templates.iter().filter_map(Template::deciding_target).collect::<BTreeSet<_>>() {
         let unusable = |problem: String| JobError::new("UnusableTarget", format!("Target {name:?}: {problem}"));
         let target = if syntax::is_object_name(name) { landscaper.targets.get(namespace, name).await? } else { None };
@@ -91,7 +73,7 @@ pub async fn look_up<'a>(
 async fn kubeconfig(
     landscaper: &Landscaper,
     namespace: &str,
-    access: &Access,
+    access: &KubeconfigSource,
 ) -> Result<Result<Kubeconfig, String>, ApiError> {
     let Some(SecretRef { name, key }) = &access.spec.secret_ref else {
         let config = access.spec.config.clone();
@@ -131,12 +113,12 @@ impl Garden {
             Ok((head.status, body.to_bytes()))
         };
         let (code, body) = within(GARDEN_TIMEOUT, exchange).await.map_err(|error| anyhow!(describe(&error)))?;
-        verdict(shoot, code, &serde_json::from_slice(&body).unwrap_or_default())
+        read_answer(shoot, code, &serde_json::from_slice(&body).unwrap_or_default())
     }
 }
 
 /// A cluster that serves no Shoots answers 404 as well, but without naming one.
-fn verdict(shoot: &str, code: StatusCode, body: &Value) -> anyhow::Result<bool> {
+fn read_answer(shoot: &str, code: StatusCode, body: &Value) -> anyhow::Result<bool> {
     match code {
         StatusCode::OK if body["metadata"]["name"] == shoot => Ok(body["metadata"]["deletionTimestamp"].is_string()),
         StatusCode::NOT_FOUND if body["details"]["name"] == shoot => Ok(true),
@@ -153,7 +135,7 @@ mod tests {
 
     #[test]
     fn only_an_answer_about_the_shoot_itself_decides() {
-        let removed = |code, body| verdict("foo", StatusCode::from_u16(code).unwrap(), &body).ok();
+        let removed = |code, body| read_answer("foo", StatusCode::from_u16(code).unwrap(), &body).ok();
         assert_eq!(removed(200, json!({"metadata": {"name": "foo"}})), Some(false));
         assert_eq!(removed(200, json!({"metadata": {"name": "foo", "deletionTimestamp": "now"}})), Some(true));
         assert_eq!(removed(404, json!({"details": {"name": "foo"}})), Some(true));

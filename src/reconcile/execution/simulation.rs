@@ -6,15 +6,15 @@ use fastrand::Rng;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
 
-use super::api::{DeployItem, Items, Phase, recorded_dependencies, template_of};
-use super::changes::{self, Shoots};
+use super::api::{DeployItem, Items, JobPhase, recorded_dependencies, template_of};
+use super::changes::{self, ShootsByTarget};
 use super::fixtures::{NOW, execution, items, stored, template};
-use super::order::{self, Step};
+use super::order::{self, JobStep};
 use super::template::Template;
 
 const NAMES: [&str; 8] = ["a", "b", "c", "d", "e", "f", "g", "h"];
 
-struct World {
+struct Simulation {
     random: Rng,
     templates: Vec<Template>,
     items: Items,
@@ -24,7 +24,7 @@ struct World {
     failed: bool,
 }
 
-impl World {
+impl Simulation {
     /// Some of the names in a new order, each depending on some before it.
     fn change_spec(&mut self) {
         let mut names = NAMES;
@@ -40,15 +40,15 @@ impl World {
     fn prepare(&mut self) {
         let mut execution = execution(json!({}));
         execution.body.status.jobs.current = self.job.clone();
-        let changes = changes::plan(&execution, &self.templates, &self.items, &Shoots::new(), NOW).unwrap();
+        let changes = changes::plan(&execution, &self.templates, &self.items, &ShootsByTarget::new(), NOW).unwrap();
         for name in changes.delete {
             self.item(&name).metadata.deletion_timestamp = Some(Time(NOW));
         }
-        for (name, revision) in changes.update {
-            self.item(&name).metadata = revision.metadata;
+        for (name, desired) in changes.update {
+            self.item(&name).metadata = desired.metadata;
         }
         self.items.extend(items(changes.create.into_iter().map(stored)));
-        let again = changes::plan(&execution, &self.templates, &self.items, &Shoots::new(), NOW).unwrap();
+        let again = changes::plan(&execution, &self.templates, &self.items, &ShootsByTarget::new(), NOW).unwrap();
         assert!(again.create.is_empty() && again.update.is_empty() && again.delete.is_empty(), "a retry would write");
     }
 
@@ -60,12 +60,12 @@ impl World {
             let seen = self.items.clone();
             let plan = if deleting { order::uninstall } else { order::install };
             match plan(&self.templates, &seen, &self.job) {
-                Step::Install(next) => next.into_iter().for_each(|item| self.install(item)),
-                Step::Uninstall(next) => next.into_iter().for_each(|item| self.uninstall(item, deleting)),
-                Step::Wait => self.finish_one(percent),
+                JobStep::Install(next) => next.into_iter().for_each(|item| self.install(item)),
+                JobStep::Uninstall(next) => next.into_iter().for_each(|item| self.uninstall(item, deleting)),
+                JobStep::Wait => self.finish_one(percent),
                 end => {
                     assert!(self.running().is_empty(), "the job ended while an item ran");
-                    assert_eq!(matches!(end, Step::Fail(_)), self.failed);
+                    assert_eq!(matches!(end, JobStep::Fail(_)), self.failed);
                     return !self.failed;
                 }
             }
@@ -115,11 +115,11 @@ impl World {
         item.body.status.jobs.finished = self.job.clone();
         item.body.status.phase = match (item.is_terminating(), fails) {
             (true, false) => return drop(self.items.remove(&name)),
-            (true, true) => Phase::DeleteFailed,
-            (false, true) => Phase::Failed,
+            (true, true) => JobPhase::DeleteFailed,
+            (false, true) => JobPhase::Failed,
             (false, false) => {
                 self.succeeded.insert(template_of(item).to_owned());
-                Phase::Succeeded
+                JobPhase::Succeeded
             }
         };
     }
@@ -137,7 +137,7 @@ impl World {
 fn items_start_after_their_dependencies_go_before_them_and_every_job_ends() {
     for seed in 0..300 {
         println!("seed {seed}");
-        let mut world = World {
+        let mut simulation = Simulation {
             random: Rng::with_seed(seed),
             templates: Vec::new(),
             items: Items::new(),
@@ -147,22 +147,25 @@ fn items_start_after_their_dependencies_go_before_them_and_every_job_ends() {
         };
         let percent = [0, 10, 40][seed as usize % 3];
         for job in 0..5 {
-            world.job = format!("install-{job}");
-            world.change_spec();
-            world.prepare();
-            if world.run(false, percent) {
-                assert_eq!((world.succeeded.len(), world.items.len()), (world.templates.len(), world.templates.len()));
+            simulation.job = format!("install-{job}");
+            simulation.change_spec();
+            simulation.prepare();
+            if simulation.run(false, percent) {
+                assert_eq!(
+                    (simulation.succeeded.len(), simulation.items.len()),
+                    (simulation.templates.len(), simulation.templates.len())
+                );
             }
         }
         // A deletion may find a spec that no job has applied.
-        if world.random.bool() {
-            world.change_spec();
+        if simulation.random.bool() {
+            simulation.change_spec();
         }
-        world.items.values_mut().for_each(|item| item.metadata.deletion_timestamp = Some(Time(NOW)));
+        simulation.items.values_mut().for_each(|item| item.metadata.deletion_timestamp = Some(Time(NOW)));
         for (job, percent) in [("delete", percent), ("delete-again", 0)] {
-            world.job = job.to_owned();
-            assert_eq!(world.run(true, percent), world.items.is_empty());
+            simulation.job = job.to_owned();
+            assert_eq!(simulation.run(true, percent), simulation.items.is_empty());
         }
-        assert!(world.items.is_empty());
+        assert!(simulation.items.is_empty());
     }
 }

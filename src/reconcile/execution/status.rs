@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::api::{DeployItem, Execution, Phase, RecordedError};
+use super::api::{DeployItem, Execution, JobPhase, RecordedError};
 use super::job_error::JobError;
 
 /// How many errors a DeployItem remembers.
@@ -16,39 +16,39 @@ pub fn time(now: Timestamp) -> String {
 
 /// Opens a job. Only here does a deletion count: a job under way never changes direction.
 pub fn begin(execution: &Execution, now: Timestamp) -> Value {
-    let mut patch = enter(if execution.is_terminating() { Phase::InitDelete } else { Phase::Init }, now);
+    let mut patch = enter(if execution.is_terminating() { JobPhase::InitDelete } else { JobPhase::Init }, now);
     patch["deployItemCache"] = Value::Null;
     patch["transitionTimes"] = json!({"initTime": time(now), "waitTime": null, "finishedTime": null});
     patch
 }
 
-pub fn enter(phase: Phase, now: Timestamp) -> Value {
+pub fn enter(phase: JobPhase, now: Timestamp) -> Value {
     json!({"phase": phase, "phaseTransitionTime": time(now), "lastError": null})
 }
 
 /// Holdfast never reads the cache, but Landscaper's own controller trusts it if it takes over.
 pub fn prepared(cache: Value, now: Timestamp) -> Value {
-    let mut patch = enter(Phase::Progressing, now);
+    let mut patch = enter(JobPhase::Progressing, now);
     patch["deployItemCache"] = cache;
     patch["transitionTimes"] = json!({"waitTime": time(now)});
     patch
 }
 
 pub fn installed(now: Timestamp) -> Value {
-    let mut patch = enter(Phase::Completing, now);
+    let mut patch = enter(JobPhase::Completing, now);
     patch["deployItemCache"] = json!({"orphanedDIs": null});
     patch
 }
 
 pub fn succeeded(execution: &Execution, data_object: &str, now: Timestamp) -> Value {
-    let mut patch = finish(execution, Phase::Succeeded, now);
+    let mut patch = finish(execution, JobPhase::Succeeded, now);
     patch["exportRef"] = json!({"name": data_object, "namespace": execution.namespace()});
     patch
 }
 
 pub fn failed(execution: &Execution, error: &JobError, now: Timestamp) -> Value {
     let deleting = match execution.status.phase {
-        Phase::Init | Phase::Progressing | Phase::Completing => false,
+        JobPhase::Init | JobPhase::Progressing | JobPhase::Completing => false,
         _ => execution.is_terminating(),
     };
     let mut patch = finish(execution, failure(deleting), now);
@@ -92,15 +92,15 @@ pub fn interrupt(item: &DeployItem, job: &str, now: Timestamp) -> Value {
 }
 
 /// One write, because the installation controller reads the phase as soon as the job is finished.
-fn finish(execution: &Execution, phase: Phase, now: Timestamp) -> Value {
+fn finish(execution: &Execution, phase: JobPhase, now: Timestamp) -> Value {
     let mut patch = enter(phase, now);
     patch["jobIDFinished"] = json!(execution.status.jobs.current);
     patch["transitionTimes"] = json!({"finishedTime": time(now)});
     patch
 }
 
-fn failure(deleting: bool) -> Phase {
-    if deleting { Phase::DeleteFailed } else { Phase::Failed }
+fn failure(deleting: bool) -> JobPhase {
+    if deleting { JobPhase::DeleteFailed } else { JobPhase::Failed }
 }
 
 fn operation(execution: &Execution) -> String {
@@ -136,9 +136,11 @@ mod tests {
     #[test]
     fn a_job_fails_in_the_direction_that_it_started_in() {
         let mut execution = terminating(execution(json!({})), "");
-        for (phase, end) in
-            [(Phase::Progressing, "Failed"), (Phase::Deleting, "DeleteFailed"), (Phase::Succeeded, "DeleteFailed")]
-        {
+        for (phase, end) in [
+            (JobPhase::Progressing, "Failed"),
+            (JobPhase::Deleting, "DeleteFailed"),
+            (JobPhase::Succeeded, "DeleteFailed"),
+        ] {
             execution.body.status.phase = phase;
             let patch = failed(&execution, &JobError::interrupted(), NOW);
             assert_eq!((&patch["phase"], &patch["jobIDFinished"]), (&json!(end), &json!("J")));
@@ -147,7 +149,7 @@ mod tests {
 
     #[test]
     fn an_interrupt_keeps_the_first_error_and_the_last_five() {
-        let mut item = terminating(item("a", "J", "", Phase::Progressing), "");
+        let mut item = terminating(item("a", "J", "", JobPhase::Progressing), "");
         let error = |n: u8| RecordedError { reason: n.to_string(), ..RecordedError::default() };
         (item.body.status.first_error, item.body.status.last_errors) = (Some(error(0)), (1..=5).map(error).collect());
         let patch = interrupt(&item, "J", NOW);

@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::api::{Execution, ExecutionSpec, OnDelete, Reference, null_as_default};
-use super::config::Config;
+use super::deployer_config::DeployerConfig;
 use super::job_error::JobError;
 use super::timeout::Timeout;
 use super::{blocking, graph, names};
@@ -27,7 +27,7 @@ pub struct Template {
     pub name: String,
     #[serde(rename = "type")]
     pub deployer: String,
-    pub config: Option<Config>,
+    pub config: Option<DeployerConfig>,
     pub target: Option<Reference>,
     #[serde(deserialize_with = "null_as_default")]
     pub labels: BTreeMap<String, String>,
@@ -49,7 +49,7 @@ impl Template {
         self.target_name().filter(|_| self.on_delete.is_some_and(|on| on.skip_uninstall_if_cluster_removed))
     }
 
-    pub fn config(&self) -> Result<Config, String> {
+    pub fn config(&self) -> Result<DeployerConfig, String> {
         self.config.as_ref().ok_or("the config is missing")?.checked()
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::api::{Binding, CREDENTIALS_BINDING, QUOTA, Quota, SECRET_BINDING, Shoot};
-use super::plan::{Doubt, Lifetime};
+use super::plan::{ExpiryError, Lifetime};
 use crate::controller::view::Body;
 use crate::controller::{ApiError, Cache, Controller, Failure, Key, Kind, Objects, Task, View};
 
@@ -14,26 +14,26 @@ pub enum Freshness {
     Live,
 }
 
-struct Source<T: Body> {
+struct CachedKind<T: Body> {
     kind: Kind<'static>,
     live: Objects<T>,
     cache: Cache<T>,
 }
 
-impl<T: Body> Source<T> {
+impl<T: Body> CachedKind<T> {
     async fn read(&self, key: Key, freshness: Freshness) -> anyhow::Result<Arc<View<T>>> {
         let found = match freshness {
             Freshness::Cached => self.cache.get(&key),
             Freshness::Live => self.live.get(&key.namespace, &key.name).await?.map(Arc::new),
         };
-        Ok(found.ok_or_else(|| Failure::from(Doubt::Missing { kind: self.kind, key }))?)
+        Ok(found.ok_or_else(|| Failure::from(ExpiryError::Missing { kind: self.kind, key }))?)
     }
 }
 
 pub struct Lifetimes {
     /// Older gardens have no CredentialsBindings, and SecretBindings are on their way out.
-    bindings: Vec<Source<Binding>>,
-    quotas: Source<Quota>,
+    bindings: Vec<CachedKind<Binding>>,
+    quotas: CachedKind<Quota>,
 }
 
 impl Lifetimes {
@@ -46,7 +46,7 @@ impl Lifetimes {
             if let Some(live) = task.optional(kind).await? {
                 let shoots = shoots.clone();
                 let cache = controller.watch(&live, move |binding| shoots.referring_to(&Key::of(binding)));
-                bindings.push(Source { kind, live, cache });
+                bindings.push(CachedKind { kind, live, cache });
             }
         }
         let by_quota: Vec<_> = bindings.iter().map(|source| source.cache.index(View::<Binding>::quota_keys)).collect();
@@ -54,14 +54,14 @@ impl Lifetimes {
             let bindings = by_quota.iter().flat_map(|index| index.referring_to(&Key::of(quota)));
             bindings.flat_map(|binding| shoots.referring_to(&binding)).collect()
         });
-        Ok(Self { bindings, quotas: Source { kind: QUOTA, live: quotas, cache } })
+        Ok(Self { bindings, quotas: CachedKind { kind: QUOTA, live: quotas, cache } })
     }
 
     /// The shortest lifetime among the Shoot's Quotas, every one of which must be there and make sense.
     pub async fn of(&self, shoot: &View<Shoot>, freshness: Freshness) -> anyhow::Result<Option<Lifetime>> {
         let Some((kind, key)) = shoot.binding() else { return Ok(None) };
         let source = self.bindings.iter().find(|source| source.kind == kind);
-        let binding = source.ok_or_else(|| Failure::from(Doubt::NotServed(kind)))?.read(key, freshness).await?;
+        let binding = source.ok_or_else(|| Failure::from(ExpiryError::NotServed(kind)))?.read(key, freshness).await?;
         let mut lifetimes = Vec::new();
         for key in binding.quota_keys() {
             let quota = self.quotas.read(key, freshness).await?;

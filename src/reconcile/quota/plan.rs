@@ -10,7 +10,7 @@ const MOST_DAYS: i64 = 106_751;
 
 /// Why nothing may be written to a Shoot.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Doubt {
+pub enum ExpiryError {
     #[error("{} {key} does not exist", kind.kind)]
     Missing { kind: Kind<'static>, key: Key },
     #[error("the cluster does not serve {0}")]
@@ -23,9 +23,9 @@ pub enum Doubt {
     OutOfRange,
 }
 
-impl From<Doubt> for Failure {
-    fn from(doubt: Doubt) -> Self {
-        Self { reason: "ExpiryUnknown", note: format!("The Shoot is left as it is: {doubt}") }
+impl From<ExpiryError> for Failure {
+    fn from(error: ExpiryError) -> Self {
+        Self { reason: "ExpiryUnknown", note: format!("The Shoot is left as it is: {error}") }
     }
 }
 
@@ -35,11 +35,11 @@ pub struct Lifetime(SignedDuration);
 
 impl Lifetime {
     /// `None` if the Quota limits only other things.
-    pub fn of(quota: &View<Quota>) -> Result<Option<Self>, Doubt> {
+    pub fn of(quota: &View<Quota>) -> Result<Option<Self>, ExpiryError> {
         let Some(days) = &quota.spec.cluster_lifetime_days else { return Ok(None) };
         match days.as_i64() {
             Some(days @ 1..=MOST_DAYS) => Ok(Some(Self(SignedDuration::from_hours(days * 24)))),
-            _ => Err(Doubt::Lifetime { quota: Key::of(quota), days: days.to_string() }),
+            _ => Err(ExpiryError::Lifetime { quota: Key::of(quota), days: days.to_string() }),
         }
     }
 
@@ -78,17 +78,17 @@ pub fn plan(
     lifetime: Option<Lifetime>,
     grace: SignedDuration,
     now: Timestamp,
-) -> Result<Step, Doubt> {
+) -> Result<Step, ExpiryError> {
     match (lifetime, shoot.annotation(EXPIRY)) {
         _ if shoot.is_terminating() => Ok(Step::Nothing),
         (None, None) => Ok(Step::Nothing),
         (None, Some(_)) => Ok(Step::ClearExpiry),
         (Some(_), Some(text)) => match parse_expiry(text) {
             Some(expiry) => Ok(Step::for_expiry(expiry, now)),
-            None => Err(Doubt::Expiry(text.chars().take(64).collect())),
+            None => Err(ExpiryError::Expiry(text.chars().take(64).collect())),
         },
         (Some(Lifetime(lifetime)), None) => {
-            let created = shoot.metadata.creation_timestamp.as_ref().ok_or(Doubt::OutOfRange)?.0;
+            let created = shoot.metadata.creation_timestamp.as_ref().ok_or(ExpiryError::OutOfRange)?.0;
             let expiry = whole_seconds_after(created, lifetime)?;
             if now > expiry && grace.is_positive() {
                 whole_seconds_after(now, grace).map(Step::GrantGrace)
@@ -99,9 +99,9 @@ pub fn plan(
     }
 }
 
-fn whole_seconds_after(start: Timestamp, length: SignedDuration) -> Result<Timestamp, Doubt> {
+fn whole_seconds_after(start: Timestamp, length: SignedDuration) -> Result<Timestamp, ExpiryError> {
     let upwards = jiff::TimestampRound::new().smallest(jiff::Unit::Second).mode(jiff::RoundMode::Ceil);
-    start.checked_add(length).and_then(|end| end.round(upwards)).map_err(|_| Doubt::OutOfRange)
+    start.checked_add(length).and_then(|end| end.round(upwards)).map_err(|_| ExpiryError::OutOfRange)
 }
 
 /// Reads RFC 3339 and no more. jiff alone takes much of ISO 8601, and what Gardener cannot read must not delete.
@@ -138,13 +138,13 @@ mod tests {
         shoot(Some(&hour(hours).to_string()))
     }
 
-    fn lifetime(days: Value) -> Result<Option<Lifetime>, Doubt> {
+    fn lifetime(days: Value) -> Result<Option<Lifetime>, ExpiryError> {
         let quota =
             json!({ "metadata": { "namespace": "garden", "name": "trial" }, "spec": { "clusterLifetimeDays": days } });
         Lifetime::of(&serde_json::from_value(quota).unwrap())
     }
 
-    fn under_one_day(shoot: &View<Shoot>, now: Timestamp) -> Result<Step, Doubt> {
+    fn under_one_day(shoot: &View<Shoot>, now: Timestamp) -> Result<Step, ExpiryError> {
         plan(shoot, lifetime(json!(1))?, NO_GRACE, now)
     }
 
@@ -206,12 +206,12 @@ mod tests {
     }
 
     #[test]
-    fn an_expiry_that_cannot_be_computed_is_a_doubt() {
+    fn an_expiry_that_cannot_be_computed_is_an_error() {
         let one_day = lifetime(json!(1)).unwrap();
-        assert_eq!(plan(&shoot(None), one_day, SignedDuration::MAX, hour(100)), Err(Doubt::OutOfRange));
+        assert_eq!(plan(&shoot(None), one_day, SignedDuration::MAX, hour(100)), Err(ExpiryError::OutOfRange));
         let mut ageless = shoot(None);
         ageless.metadata.creation_timestamp = None;
-        assert_eq!(under_one_day(&ageless, hour(0)), Err(Doubt::OutOfRange));
+        assert_eq!(under_one_day(&ageless, hour(0)), Err(ExpiryError::OutOfRange));
     }
 
     #[test]
@@ -263,7 +263,7 @@ mod tests {
             " 2020-01-01T00:00:00Z",
             "２020-01-01T00:00:00Z",
         ] {
-            assert_eq!(under_one_day(&shoot(Some(text)), hour(0)), Err(Doubt::Expiry(text.to_owned())));
+            assert_eq!(under_one_day(&shoot(Some(text)), hour(0)), Err(ExpiryError::Expiry(text.to_owned())));
         }
     }
 

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::api::OBJECT_LIMIT;
-
+/// The most that etcd stores in one object, by default.
+pub const OBJECT_LIMIT: usize = 1536 << 10;
 /// Objects and arrays are what costs memory.
 pub const CONTAINER_LIMIT: usize = 50_000;
 /// An update reads the config inside its DeployItem, and serde_json reads 127 levels in all.
@@ -13,9 +13,9 @@ const DEPTH_LIMIT: usize = 100;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(transparent)]
-pub struct Config(Box<RawValue>);
+pub struct DeployerConfig(Box<RawValue>);
 
-impl Config {
+impl DeployerConfig {
     pub fn size(&self) -> usize {
         self.0.get().len()
     }
@@ -47,7 +47,7 @@ impl Config {
 }
 
 /// By meaning: key order and escapes do not count.
-impl PartialEq for Config {
+impl PartialEq for DeployerConfig {
     fn eq(&self, other: &Self) -> bool {
         self.0.get() == other.0.get() || self.parse().is_ok_and(|value| other.parse() == Ok(value))
     }
@@ -95,7 +95,7 @@ fn store_numbers(value: &mut Value) {
 mod tests {
     use super::*;
 
-    fn config(value: &str) -> Config {
+    fn config(value: &str) -> DeployerConfig {
         serde_json::from_str(&format!(r#"{{"apiVersion":"x/v1","kind":"C","value":{value}}}"#)).unwrap()
     }
 
