@@ -107,22 +107,6 @@ fn a_shoot_is_warned_then_confirmed_and_deleted_when_its_time_comes_and_not_befo
 }
 
 #[test]
-fn a_shoot_that_a_new_quota_finds_expired_is_deleted_unless_it_was_extended() {
-    let sandbox = garden::shared();
-    let project = Project::empty(&sandbox);
-    let [old, extended] =
-        ["old", "extended"].map(|name| project.old_shoot(name, json!({"secretBindingName": "trial"})));
-    let extended = project.admin.patch(&extended, expiring(hours_from_now(23))).ok();
-    project.quota("trial", json!(1));
-    project.binding("SecretBinding", "trial", json!([{"name": "trial"}]));
-
-    project.await_deletion(&old);
-    project.await_event(&old, "Expired", &days_after_creation(&old, 1));
-    project.await_event(&extended, "ExpiresSoon", "will be deleted");
-    project.assert_untouched(&extended);
-}
-
-#[test]
 fn a_senseless_lifetime_is_reported_and_nothing_is_written() {
     let sandbox = garden::shared();
     let project = Project::empty(&sandbox);

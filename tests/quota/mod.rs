@@ -5,3 +5,4 @@ mod garden;
 mod leadership;
 mod refusals;
 mod rollout;
+mod slips;

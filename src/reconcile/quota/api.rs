@@ -12,6 +12,8 @@ pub const CREDENTIALS_BINDING: Kind =
     Kind { group: "security.gardener.cloud", kind: "CredentialsBinding", versions: &["v1alpha1"] };
 
 pub const EXPIRY: &str = "shoot.gardener.cloud/expiration-timestamp";
+/// The expiry that a Shoot had when its lifetime was taken away, in case that was a slip.
+pub const SUSPENDED_EXPIRY: &str = "holdfast.dev/suspended-expiry";
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Shoot {

@@ -5,6 +5,7 @@
 
 mod api;
 mod deletion;
+mod last_seen;
 mod lifetimes;
 mod plan;
 
@@ -17,10 +18,11 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use serde_json::json;
 
-use self::api::{EXPIRY, SHOOT, Shoot};
+use self::api::{EXPIRY, SHOOT, SUSPENDED_EXPIRY, Shoot};
 use self::deletion::Deleter;
+use self::last_seen::LastSeen;
 use self::lifetimes::{Freshness, Lifetimes};
-use self::plan::{Step, plan};
+use self::plan::{LEAST_NOTICE, Step, plan};
 use crate::config::QuotaExpiry;
 use crate::controller::{Action, Controller, Failure, Objects, Pass, Task, View};
 use crate::review::Reviewer;
@@ -35,6 +37,7 @@ pub async fn run(task: Task, (settings, reviewer): (QuotaExpiry, Reviewer)) -> a
     let mut controller = Controller::filtered(&task, &shoots, matters);
     let expiry = &Expiry {
         lifetimes: Lifetimes::watch(&task, &mut controller).await?,
+        last_seen: LastSeen::new(controller.cache()),
         deleter: Deleter { shoots: shoots.clone() },
         deletions: task.metric("quota_expiry_deletions", "Expired Shoots that were deleted"),
         states: task.metric("quota_expiry_shoots", "Shoots that expire soon, or have expired and are still there"),
@@ -59,6 +62,7 @@ struct Expiry {
     settings: QuotaExpiry,
     shoots: Objects<Shoot>,
     lifetimes: Lifetimes,
+    last_seen: LastSeen,
     deleter: Deleter,
     reviewer: Reviewer,
     deletions: Counter,
@@ -84,17 +88,26 @@ impl Expiry {
         }
         match step {
             Step::Nothing => {}
-            Step::ClearExpiry => {
-                self.annotate(&shoot, None).await?;
+            Step::ClearExpiry { suspended } => {
+                self.annotate(&shoot, None, suspended).await?;
                 pass.inform("ExpiryRemoved", "No Quota limits the Shoot's lifetime any more");
             }
             Step::SetExpiry(expiry) => {
-                self.annotate(&shoot, Some(expiry)).await?;
+                self.annotate(&shoot, Some(expiry), None).await?;
                 pass.inform("ExpirySet", format!("A Quota limits the Shoot's lifetime: it expires at {expiry}"));
             }
+            Step::RestoreExpiry(expiry) => {
+                self.annotate(&shoot, Some(expiry), None).await?;
+                pass.inform("ExpiryRestored", format!("The Shoot had lost its expiry: it expires at {expiry} again"));
+            }
             Step::GrantGrace(expiry) => {
-                self.annotate(&shoot, Some(expiry)).await?;
-                pass.warn("GraceGranted", format!("The Shoot is older than its Quota allows: it expires at {expiry}"));
+                self.annotate(&shoot, Some(expiry), None).await?;
+                pass.warn(
+                    "GraceGranted",
+                    format!(
+                        "The Shoot is older than its Quota allows, or will be within the hour: it expires at {expiry}"
+                    ),
+                );
             }
             Step::WaitUntil(expiry) => return Ok(self.wait(expiry, pass)),
             Step::Delete(expiry) => return self.delete(&shoot, expiry, pass).await,
@@ -103,10 +116,11 @@ impl Expiry {
     }
 
     async fn plan(&self, shoot: &View<Shoot>, freshness: Freshness, pass: &Pass) -> anyhow::Result<Step> {
+        let last_seen = self.last_seen.update(shoot, Timestamp::now());
         // Its binding may well go before it does.
         let lifetime = if shoot.is_terminating() { None } else { self.lifetimes.of(shoot, freshness).await? };
         let (grace, now) = (self.settings.grace_period.signed(), Timestamp::now());
-        let step = plan(shoot, lifetime, grace, now).map_err(Failure::from)?;
+        let step = plan(shoot, last_seen, lifetime, grace, now).map_err(Failure::from)?;
         if let Step::WaitUntil(expiry) = step
             && lifetime.is_some_and(|lifetime| lifetime.is_exceeded_by(expiry, grace, now))
         {
@@ -121,37 +135,48 @@ impl Expiry {
     /// Reports a change of the annotation instead of making it, and returns the step that would follow.
     fn preview(&self, step: Step, pass: &Pass) -> Step {
         let (change, next) = match step {
-            Step::ClearExpiry => ("remove the expiry".to_owned(), Step::Nothing),
-            Step::SetExpiry(expiry) => {
-                (format!("set the expiry to {expiry}"), Step::for_expiry(expiry, Timestamp::now()))
+            Step::ClearExpiry { .. } => ("remove the expiry".to_owned(), Step::Nothing),
+            Step::SetExpiry(expiry) | Step::RestoreExpiry(expiry) => {
+                (format!("set the expiry to {expiry}"), Step::WaitUntil(expiry))
             }
-            Step::GrantGrace(_) => (format!("grant a grace period of {}", self.settings.grace_period), Step::Nothing),
+            Step::GrantGrace(_) => {
+                let grace = self.settings.grace_period.signed().max(LEAST_NOTICE);
+                (format!("grant a grace period of {grace:#}"), Step::Nothing)
+            }
             other => return other,
         };
         pass.inform("DryRun", format!("Would {change}"));
         next
     }
 
-    async fn annotate(&self, shoot: &View<Shoot>, expiry: Option<Timestamp>) -> anyhow::Result<()> {
-        self.shoots.patch(shoot, json!({ "metadata": { "annotations": { EXPIRY: expiry } } })).await?;
+    async fn annotate(
+        &self,
+        shoot: &View<Shoot>,
+        expiry: Option<Timestamp>,
+        suspended: Option<Timestamp>,
+    ) -> anyhow::Result<()> {
+        let annotations = json!({ EXPIRY: expiry, SUSPENDED_EXPIRY: suspended });
+        self.shoots.patch(shoot, json!({ "metadata": { "annotations": annotations } })).await?;
         Ok(())
     }
 
     fn wait(&self, expiry: Timestamp, pass: &Pass) -> Action {
         let left = Duration::try_from(Timestamp::now().duration_until(expiry)).unwrap_or_default();
-        let until_warning = left.saturating_sub(self.settings.warn_before.unsigned());
-        if !until_warning.is_zero() {
-            return Action::requeue(until_warning.min(LONGEST_WAIT));
+        let warn_within = self.settings.warn_before.unsigned();
+        // Even without warnings, an alert must see a Shoot's last hour.
+        let count_within = warn_within.max(LEAST_NOTICE.unsigned_abs());
+        if left <= count_within {
+            pass.count(self.states.get_or_create_owned(&[("state", "expiring")]));
         }
-        if self.settings.warn_before.signed().is_positive() {
+        if left <= warn_within && !warn_within.is_zero() {
             let will = if self.settings.dry_run { "would" } else { "will" };
             pass.warn(
                 "ExpiresSoon",
                 format!("The Shoot {will} be deleted at {expiry}. To keep it, extend the annotation {EXPIRY}"),
             );
-            pass.count(self.states.get_or_create_owned(&[("state", "expiring")]));
         }
-        Action::requeue(left.min(LONGEST_WAIT))
+        let next = [count_within, warn_within].into_iter().find(|&within| left > within).unwrap_or_default();
+        Action::requeue((left - next).min(LONGEST_WAIT))
     }
 
     async fn delete(&self, shoot: &View<Shoot>, expiry: Timestamp, pass: &Pass) -> anyhow::Result<Action> {

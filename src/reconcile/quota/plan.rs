@@ -2,11 +2,13 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::api::{EXPIRY, Quota, Shoot};
+use super::api::{EXPIRY, Quota, SUSPENDED_EXPIRY, Shoot};
 use crate::controller::{Failure, Key, Kind, View};
 
 /// The most days that Gardener can count. It reads a longer lifetime as one that is already over.
 const MOST_DAYS: i64 = 106_751;
+/// No expiry that Holdfast writes is closer than this, so there is time to correct a slip.
+pub const LEAST_NOTICE: SignedDuration = SignedDuration::from_hours(1);
 
 /// Why nothing may be written to a Shoot.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -53,50 +55,67 @@ impl Lifetime {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
     Nothing,
-    ClearExpiry,
+    /// An expiry that is still ahead is put aside.
+    ClearExpiry {
+        suspended: Option<Timestamp>,
+    },
     SetExpiry(Timestamp),
-    /// Its lifetime was over before it had an expiry, so it gets this one.
+    /// The Shoot lost this expiry, which is later than the one that its lifetime gives.
+    RestoreExpiry(Timestamp),
+    /// Its lifetime is over or nearly so, and it gets this expiry instead.
     GrantGrace(Timestamp),
     WaitUntil(Timestamp),
     Delete(Timestamp),
 }
 
 impl Step {
-    /// For a Shoot whose expiry is settled. The moment itself still belongs to its life.
-    pub fn for_expiry(expiry: Timestamp, now: Timestamp) -> Self {
-        if now > expiry { Self::Delete(expiry) } else { Self::WaitUntil(expiry) }
-    }
-
     pub fn writes(self) -> bool {
         !matches!(self, Self::Nothing | Self::WaitUntil(_))
     }
 }
 
-/// What a Shoot's quotas ask for at `now`.
+/// What a Shoot's quotas ask for at `now`. `last_seen` is the last [`expiry_ahead`] that the Shoot was seen with.
 pub fn plan(
     shoot: &View<Shoot>,
+    last_seen: Option<Timestamp>,
     lifetime: Option<Lifetime>,
     grace: SignedDuration,
     now: Timestamp,
 ) -> Result<Step, ExpiryError> {
-    match (lifetime, shoot.annotation(EXPIRY)) {
-        _ if shoot.is_terminating() => Ok(Step::Nothing),
-        (None, None) => Ok(Step::Nothing),
-        (None, Some(_)) => Ok(Step::ClearExpiry),
-        (Some(_), Some(text)) => match parse_expiry(text) {
-            Some(expiry) => Ok(Step::for_expiry(expiry, now)),
-            None => Err(ExpiryError::Expiry(text.chars().take(64).collect())),
-        },
-        (Some(Lifetime(lifetime)), None) => {
-            let created = shoot.metadata.creation_timestamp.as_ref().ok_or(ExpiryError::OutOfRange)?.0;
-            let expiry = whole_seconds_after(created, lifetime)?;
-            if now > expiry && grace.is_positive() {
-                whole_seconds_after(now, grace).map(Step::GrantGrace)
-            } else {
-                Ok(Step::SetExpiry(expiry))
-            }
+    let (written, lifetime) = match (shoot.annotation(EXPIRY), lifetime) {
+        _ if shoot.is_terminating() => return Ok(Step::Nothing),
+        (None, None) => return Ok(Step::Nothing),
+        (Some(_), None) => return Ok(Step::ClearExpiry { suspended: expiry_ahead(shoot, now) }),
+        (written, Some(Lifetime(lifetime))) => (written, lifetime),
+    };
+    let created = shoot.metadata.creation_timestamp.as_ref().ok_or(ExpiryError::OutOfRange);
+    let computed = created.and_then(|created| whole_seconds_after(created.0, lifetime));
+    let lost = last_seen.or_else(|| parse_expiry(shoot.annotation(SUSPENDED_EXPIRY)?)).filter(|&lost| lost > now);
+    if let Some(text) = written {
+        let expiry = parse_expiry(text).ok_or_else(|| ExpiryError::Expiry(text.chars().take(64).collect()))?;
+        // The moment itself still belongs to its life.
+        if now <= expiry {
+            return Ok(Step::WaitUntil(expiry));
+        }
+        // An outdated manifest brings back the very expiry that was since extended.
+        if lost.is_none() || computed != Ok(expiry) {
+            return Ok(Step::Delete(expiry));
         }
     }
+    let computed = computed?;
+    let expiry = lost.map_or(computed, |lost| lost.max(computed));
+    if now.duration_until(expiry) < LEAST_NOTICE {
+        whole_seconds_after(now, grace.max(LEAST_NOTICE)).map(Step::GrantGrace)
+    } else if expiry > computed {
+        Ok(Step::RestoreExpiry(expiry))
+    } else {
+        Ok(Step::SetExpiry(expiry))
+    }
+}
+
+/// The Shoot's expiry, if it has one that is yet to come.
+pub fn expiry_ahead(shoot: &View<Shoot>, now: Timestamp) -> Option<Timestamp> {
+    parse_expiry(shoot.annotation(EXPIRY)?).filter(|&expiry| expiry > now)
 }
 
 fn whole_seconds_after(start: Timestamp, length: SignedDuration) -> Result<Timestamp, ExpiryError> {
@@ -145,7 +164,7 @@ mod tests {
     }
 
     fn under_one_day(shoot: &View<Shoot>, now: Timestamp) -> Result<Step, ExpiryError> {
-        plan(shoot, lifetime(json!(1))?, NO_GRACE, now)
+        plan(shoot, None, lifetime(json!(1))?, NO_GRACE, now)
     }
 
     #[test]
@@ -160,16 +179,42 @@ mod tests {
     }
 
     #[test]
-    fn two_days_into_a_one_day_lifetime_the_expiry_is_set_and_the_shoot_deleted() {
-        assert_eq!(under_one_day(&shoot(None), hour(48)), Ok(Step::SetExpiry(hour(24))));
+    fn a_shoot_that_is_found_past_its_lifetime_or_nearly_so_gets_an_hour() {
+        assert_eq!(under_one_day(&shoot(None), hour(48)), Ok(Step::GrantGrace(hour(49))));
+        let minute = SignedDuration::from_mins(1);
+        assert_eq!(under_one_day(&shoot(None), hour(24) - minute), Ok(Step::GrantGrace(hour(25) - minute)));
         assert_eq!(under_one_day(&expiring(24), hour(48)), Ok(Step::Delete(hour(24))));
     }
 
     #[test]
+    fn an_extension_is_put_aside_with_the_lifetime_and_comes_back_with_it() {
+        let cleared = plan(&expiring(60), None, None, NO_GRACE, hour(48));
+        assert_eq!(cleared, Ok(Step::ClearExpiry { suspended: Some(hour(60)) }));
+        let mut shoot = shoot(None);
+        shoot.metadata.annotations = Some([(SUSPENDED_EXPIRY.to_owned(), hour(60).to_string())].into());
+        assert_eq!(under_one_day(&shoot, hour(48)), Ok(Step::RestoreExpiry(hour(60))));
+        assert_eq!(under_one_day(&shoot, hour(70)), Ok(Step::GrantGrace(hour(71))));
+    }
+
+    #[test]
+    fn an_extension_that_a_manifest_overwrote_comes_back_but_a_chosen_expiry_stands() {
+        let once_until = |hours, shoot, now| plan(&shoot, Some(hour(hours)), lifetime(json!(1))?, NO_GRACE, hour(now));
+        assert_eq!(once_until(60, shoot(None), 48), Ok(Step::RestoreExpiry(hour(60))));
+        assert_eq!(once_until(60, shoot(None), 5), Ok(Step::RestoreExpiry(hour(60))));
+        assert_eq!(once_until(60, expiring(24), 48), Ok(Step::RestoreExpiry(hour(60))));
+        assert_eq!(once_until(60, expiring(47), 48), Ok(Step::Delete(hour(47))));
+        assert_eq!(once_until(24, expiring(24), 25), Ok(Step::Delete(hour(24))));
+        assert_eq!(once_until(10, shoot(None), 5), Ok(Step::SetExpiry(hour(24))));
+    }
+
+    #[test]
     fn without_a_lifetime_even_a_past_expiry_is_only_removed() {
-        assert_eq!(plan(&expiring(24), None, NO_GRACE, hour(48)), Ok(Step::ClearExpiry));
-        assert_eq!(plan(&shoot(Some("soon")), None, NO_GRACE, hour(48)), Ok(Step::ClearExpiry));
-        assert_eq!(plan(&shoot(None), None, NO_GRACE, hour(48)), Ok(Step::Nothing));
+        assert_eq!(plan(&expiring(24), None, None, NO_GRACE, hour(48)), Ok(Step::ClearExpiry { suspended: None }));
+        assert_eq!(
+            plan(&shoot(Some("soon")), None, None, NO_GRACE, hour(48)),
+            Ok(Step::ClearExpiry { suspended: None })
+        );
+        assert_eq!(plan(&shoot(None), None, None, NO_GRACE, hour(48)), Ok(Step::Nothing));
     }
 
     #[test]
@@ -199,7 +244,7 @@ mod tests {
 
     #[test]
     fn grace_goes_only_to_a_shoot_that_is_found_expired_without_an_expiry() {
-        let with_grace = |shoot, now| plan(&shoot, lifetime(json!(1))?, SignedDuration::from_hours(6), now);
+        let with_grace = |shoot, now| plan(&shoot, None, lifetime(json!(1))?, SignedDuration::from_hours(6), now);
         assert_eq!(with_grace(shoot(None), hour(100)), Ok(Step::GrantGrace(hour(106))));
         assert_eq!(with_grace(shoot(None), hour(23)), Ok(Step::SetExpiry(hour(24))));
         assert_eq!(with_grace(expiring(24), hour(25)), Ok(Step::Delete(hour(24))));
@@ -208,7 +253,7 @@ mod tests {
     #[test]
     fn an_expiry_that_cannot_be_computed_is_an_error() {
         let one_day = lifetime(json!(1)).unwrap();
-        assert_eq!(plan(&shoot(None), one_day, SignedDuration::MAX, hour(100)), Err(ExpiryError::OutOfRange));
+        assert_eq!(plan(&shoot(None), None, one_day, SignedDuration::MAX, hour(100)), Err(ExpiryError::OutOfRange));
         let mut ageless = shoot(None);
         ageless.metadata.creation_timestamp = None;
         assert_eq!(under_one_day(&ageless, hour(0)), Err(ExpiryError::OutOfRange));
@@ -276,22 +321,23 @@ mod tests {
     }
 
     #[test]
-    fn following_the_plan_never_deletes_before_the_lifetime_and_any_grace_are_over() {
-        let seed = fastrand::u64(..);
-        let mut random = fastrand::Rng::with_seed(seed);
-        for _ in 0..2000 {
-            let (days, grace) = (random.i64(1..=30), SignedDuration::from_hours(random.i64(0..48)));
+    fn a_written_expiry_leaves_an_hour_shortens_nothing_and_is_then_kept() {
+        for seed in 0..2000 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (days, grace) = (random.i64(1..=30), SignedDuration::from_mins(random.i64(0..300)));
             let found = hour(0) + SignedDuration::from_millis(random.i64(0..40 * 86_400_000));
+            let last_seen = random.bool().then(|| hour(random.i64(0..40 * 24)));
             let lifetime = lifetime(json!(days)).unwrap();
-            let Ok(Step::SetExpiry(expiry) | Step::GrantGrace(expiry)) = plan(&shoot(None), lifetime, grace, found)
+            let Ok(Step::SetExpiry(expiry) | Step::RestoreExpiry(expiry) | Step::GrantGrace(expiry)) =
+                plan(&shoot(None), last_seen, lifetime, grace, found)
             else {
                 panic!("seed {seed}: no expiry was set");
             };
-            let end = hour(days * 24);
-            let earliest = if found > end && grace.is_positive() { found + grace } else { end };
-            let at = |now| plan(&shoot(Some(&expiry.to_string())), lifetime, grace, now);
-            assert_eq!(at(earliest), Ok(Step::WaitUntil(expiry)), "seed {seed}");
-            assert_eq!(at(earliest + SignedDuration::from_millis(1001)), Ok(Step::Delete(expiry)), "seed {seed}");
+            assert!(expiry >= found + LEAST_NOTICE && expiry >= hour(days * 24), "seed {seed}");
+            assert!(Some(expiry) >= last_seen, "seed {seed}");
+            let at = |now| plan(&shoot(Some(&expiry.to_string())), Some(expiry), lifetime, grace, now);
+            assert_eq!(at(expiry), Ok(Step::WaitUntil(expiry)), "seed {seed}");
+            assert_eq!(at(expiry + SignedDuration::from_millis(1)), Ok(Step::Delete(expiry)), "seed {seed}");
         }
     }
 }
