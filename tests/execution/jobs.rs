@@ -72,6 +72,19 @@ fn a_plain_spec_runs_too_and_passes_its_context_on() {
 }
 
 #[test]
+fn a_template_needs_no_config_and_may_lose_the_one_it_had() {
+    let sandbox = shared();
+    let installation = Installation::started(&sandbox, &[template("a", &[]), json!({"name": "b", "type": "mock"})]);
+    let deployer = Deployer(&installation);
+    deployer.install("a b");
+    installation.ends("Succeeded");
+    installation.apply(&["a", "b"].map(|name| json!({"name": name, "type": "mock", "config": null})));
+    for item in deployer.expect("a b") {
+        assert_eq!(item["spec"], json!({"type": "mock", "context": "default"}));
+    }
+}
+
+#[test]
 fn each_job_ends_as_its_item_does() {
     let sandbox = shared();
     let installation = Installation::new(&sandbox, &templates("a"));

@@ -6,6 +6,7 @@ mod exports;
 mod faults;
 mod installation;
 mod jobs;
+mod ownership;
 mod scale;
 mod scope;
 mod shoots;

@@ -1,10 +1,12 @@
 //! `skipUninstallIfClusterRemoved`. The sandbox is its own garden cluster; no Shoot's server is ever called.
 
+use std::net::TcpListener;
+
 use serde_json::{Value, json};
 
 use super::deployer::Deployer;
-use super::installation::Installation;
-use super::{GARDENER, LANDSCAPER, shared, template};
+use super::installation::{Installation, compressed};
+use super::{GARDENER, LANDSCAPER, shared, template, text};
 use crate::sandbox::{Sandbox, eventually, merged, object, read_yaml};
 
 fn skipping(name: &str, target: &str) -> Value {
@@ -39,6 +41,20 @@ fn create_sync(installation: &Installation, garden: &Value) {
 
 fn garden(sandbox: &Sandbox, user: &str) -> Value {
     merged(read_yaml(sandbox.alice().kubeconfig()).remove(0), json!({"current-context": user}))
+}
+
+/// A Shoot whose server is that of `of_shoot(domain)`.
+fn create_shoot(installation: &Installation, name: &str, domain: &str) -> Value {
+    let fields = json!({
+        "metadata": {"finalizers": ["example.com/gardener"]},
+        "spec": {"dns": {"domain": format!("{domain}.project.example")}},
+    });
+    installation.api.create(&merged(object(GARDENER, "Shoot", &installation.namespace, name), fields)).ok()
+}
+
+fn remove(installation: &Installation, shoot: &Value) {
+    installation.api.patch(shoot, json!({"metadata": {"finalizers": null}})).ok();
+    installation.api.delete(shoot).ok();
 }
 
 fn recorded(item: &Value) -> Option<&str> {
@@ -93,16 +109,13 @@ fn only_items_of_a_live_shoot_are_uninstalled() {
     let installation = Installation::new(&sandbox, &shoots.map(|shoot| skipping(shoot, shoot)));
     shoots.iter().for_each(|shoot| create_target(&installation, shoot, "ok", of_shoot(shoot)));
     create_sync(&installation, &garden(&sandbox, "alice"));
-    let shoot = |name| {
-        let held = json!({"metadata": {"finalizers": ["example.com/gardener"]}});
-        installation.api.create(&merged(object(GARDENER, "Shoot", &installation.namespace, name), held)).ok()
-    };
-    shoot("live");
-    installation.api.delete(&shoot("going")).ok();
+    let [gone, going, _, orphan] = shoots.map(|name| create_shoot(&installation, name, name));
     installation.start_job();
     let deployer = Deployer(&installation);
     deployer.install("going gone live orphan");
     installation.ends("Succeeded");
+    installation.api.delete(&going).ok();
+    [gone, orphan].iter().for_each(|shoot| remove(&installation, shoot));
 
     installation.apply(&["gone", "going", "live"].map(|shoot| skipping(shoot, shoot)));
     deployer.install("going gone live");
@@ -122,11 +135,15 @@ fn a_garden_that_cannot_be_asked_holds_up_only_its_items_and_is_retried_with_bac
     let sandbox = shared();
     let installation = Installation::new(&sandbox, &[skipping("a", "gone"), template("b", &[])]);
     create_target(&installation, "gone", "ok", of_shoot("gone"));
+    create_sync(&installation, &garden(&sandbox, "alice"));
+    let shoot = create_shoot(&installation, "gone", "gone");
     installation.start_job();
     let deployer = Deployer(&installation);
     deployer.install("a b");
     installation.ends("Succeeded");
 
+    remove(&installation, &shoot);
+    installation.api.delete(&object(LANDSCAPER, "TargetSync", &installation.namespace, "sync")).ok();
     let began = std::time::Instant::now();
     installation.delete();
     deployer.uninstall("b");
@@ -150,4 +167,56 @@ fn a_garden_that_cannot_be_asked_holds_up_only_its_items_and_is_retried_with_bac
     let mut calls = sandbox.calls();
     calls.retain(|call| call.resource == "targetsyncs" && call.namespace == installation.namespace);
     assert!(calls.len() as u64 <= 20 + began.elapsed().as_secs(), "{} attempts", calls.len());
+}
+
+#[test]
+fn a_shoot_that_was_never_seen_at_the_targets_server_spares_no_uninstall() {
+    let sandbox = shared();
+    let guesses = ["gone", "going", "shop"];
+    let installation = Installation::new(&sandbox, &guesses.map(|guess| skipping(guess, guess)));
+    guesses.iter().for_each(|guess| create_target(&installation, guess, "ok", of_shoot(guess)));
+    create_sync(&installation, &garden(&sandbox, "alice"));
+    create_shoot(&installation, "prod", "shop");
+    let [gone, going] = ["gone", "going"].map(|name| create_shoot(&installation, name, "unrelated"));
+    installation.start_job();
+    let deployer = Deployer(&installation);
+    deployer.install("going gone shop");
+    installation.ends("Succeeded");
+    eventually("an Event warns of it", || {
+        let events = sandbox.events(&installation.get());
+        events.iter().any(|event| event["reason"] == "ShootNotSeen" && text(&event["note"]).contains("\"shop\""))
+    });
+
+    remove(&installation, &gone);
+    installation.api.delete(&going).ok();
+    installation.delete();
+    deployer.uninstall("going gone shop");
+    installation.vanishes();
+}
+
+#[test]
+fn a_silent_garden_keeps_no_other_execution_waiting_and_stops_no_installation() {
+    let sandbox = shared();
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    silent.set_nonblocking(true).unwrap();
+    let mut kubeconfig = garden(&sandbox, "alice");
+    kubeconfig["clusters"][0]["cluster"]["server"] = format!("https://{}", silent.local_addr().unwrap()).into();
+    let first = Installation::new(&sandbox, &[]);
+    create_target(&first, "shoot", "ok", of_shoot("shoot"));
+    create_sync(&first, &kubeconfig);
+    let named = |name: &str, spec: &[Value]| Installation::named(&sandbox, &first.namespace, name, compressed(spec));
+    let waiting: Vec<_> = (0..32).map(|n| named(&format!("waiting-{n}"), &[skipping("a", "shoot")])).collect();
+    let others = [named("neighbour", &[]), Installation::new(&sandbox, &[])];
+    waiting.iter().for_each(Installation::start_job);
+    let _connection = eventually("the garden is asked", || silent.accept());
+
+    // Queued behind the 32, these jobs would begin after most of them had given up on the garden.
+    others.iter().for_each(Installation::start_job);
+    others.iter().for_each(|other| drop(other.wait_for("the job begins", |status| status["phase"].is_string())));
+    let given_up = || {
+        let executions = first.api.list(LANDSCAPER, "Execution", &first.namespace);
+        executions.iter().filter(|execution| execution["status"]["deployItemCache"]["activeDIs"][0].is_object()).count()
+    };
+    assert!(given_up() < waiting.len() / 2);
+    eventually("every job goes on without an answer", || given_up() == waiting.len());
 }

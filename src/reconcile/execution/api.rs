@@ -58,6 +58,7 @@ pub struct ItemSpec {
     #[serde(rename = "type")]
     pub deployer: String,
     pub context: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub config: Option<DeployerConfig>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<Reference>,
@@ -209,6 +210,17 @@ pub fn template_of(item: &DeployItem) -> &str {
 /// What the item's template depended on when it was last applied.
 pub fn recorded_dependencies(item: &DeployItem) -> impl Iterator<Item = &str> {
     item.annotation(DEPENDS_ON).unwrap_or_default().split(',').filter(|name| !name.is_empty())
+}
+
+/// Labels do not show this: a copy has them too, and so has an item that an earlier namesake left behind.
+pub fn owns(execution: &Execution, item: &DeployItem) -> bool {
+    // After `--cascade=orphan`, the garbage collector takes a moment to remove the references.
+    let orphaning = execution.is_terminating() && execution.has_finalizer("orphan");
+    let owners = || item.metadata.owner_references.iter().flatten();
+    !orphaning
+        && item.label(MANAGED_BY) == Some(execution.name())
+        && owners().any(|owner| owner.uid == execution.uid())
+        && owners().all(|owner| owner.uid == execution.uid() || owner.controller != Some(true))
 }
 
 pub fn owner_reference(execution: &Execution) -> OwnerReference {

@@ -1,6 +1,6 @@
 //! What brings an Execution's DeployItems in line with its templates.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::api::{self, Execution, ItemSpec, Items};
 use super::job_error::JobError;
+use super::shoots::{self, ShootsByTarget};
 use super::template::Template;
 use super::timeout::Timeout;
 use super::{names, order, status};
@@ -20,15 +21,14 @@ const CACHE_CHARTS: &str = "landscaper.gardener.cloud/cache-helm-charts";
 /// Which labels came from the template, so that they can go with it while other people's stay.
 const TEMPLATE_LABELS: &str = "holdfast.dev/template-labels";
 
-/// The Shoot behind each Target that has one, by the Target's name.
-pub type ShootsByTarget = HashMap<String, String>;
-
 /// Existing items go by their object names.
 #[derive(Default)]
 pub struct Changes {
     pub delete: Vec<String>,
     pub create: Vec<DesiredItem>,
     pub update: Vec<(String, DesiredItem)>,
+    /// Left alone.
+    pub copies: Vec<String>,
     /// `status.deployItemCache` afterwards.
     pub cache: Value,
 }
@@ -65,7 +65,7 @@ pub fn plan(
     shoots: &ShootsByTarget,
     now: Timestamp,
 ) -> Result<Changes, JobError> {
-    let order::Assignment { active, mut orphans } = order::assign(templates, items);
+    let order::Assignment { active, mut orphans, copies } = order::assign(templates, items);
     let mut taken: HashSet<_> = items.keys().cloned().collect();
     let (mut changes, mut cached) = (Changes::default(), Vec::new());
     for (template, item) in templates.iter().zip(active) {
@@ -88,6 +88,7 @@ pub fn plan(
     let orphaned: Vec<_> = orphans.iter().map(|item| item.name()).collect();
     changes.cache = json!({"activeDIs": cached, "orphanedDIs": (!orphaned.is_empty()).then_some(orphaned)});
     changes.delete = orphans.iter().filter(|item| !item.is_terminating()).map(|item| item.name().to_owned()).collect();
+    changes.copies = copies.iter().map(|item| item.name().to_owned()).collect();
     Ok(changes)
 }
 
@@ -128,7 +129,7 @@ fn describe(
     set(annotations, DEPLOYER_TYPE, Some(&template.deployer));
     set(annotations, TARGET_NAME, template.target_name().or(Some(".noTargetName")));
     set(annotations, RECONCILE_TIME, Some(&started));
-    set(annotations, api::CLUSTER_NAME, shoot.map(String::as_str));
+    shoots::record(annotations, shoot);
     set(annotations, CACHE_CHARTS, execution.annotation(CACHE_CHARTS).filter(|&value| value == "true"));
     set(annotations, TEMPLATE_LABELS, Some(label_keys.as_str()).filter(|keys| !keys.is_empty()));
 
@@ -148,7 +149,7 @@ fn spec(execution: &Execution, template: &Template) -> Result<ItemSpec, String> 
     Ok(ItemSpec {
         deployer: template.deployer.clone(),
         context: if execution.spec.context.is_empty() { "default" } else { &execution.spec.context }.to_owned(),
-        config: Some(template.config()?),
+        config: template.config()?,
         target: template.target.clone(),
         timeout: template.timeout()?.map(|timeout| timeout.to_string()),
         update_on_change_only: template.update_on_change_only,
@@ -184,7 +185,8 @@ mod tests {
     }
 
     fn changes(execution: &Execution, items: &Items) -> Changes {
-        let shoots = ShootsByTarget::from([("synced".to_owned(), "foo".to_owned())]);
+        let shoots =
+            ShootsByTarget::from([("synced".to_owned(), shoots::TargetShoot::at("https://api.foo.example").unwrap())]);
         plan(execution, &template::read(execution).unwrap(), items, &shoots, NOW).unwrap()
     }
 
@@ -281,11 +283,37 @@ mod tests {
     }
 
     #[test]
-    fn a_duplicate_is_an_orphan() {
+    fn a_copy_is_left_alone_whatever_its_name_and_even_when_it_is_deleted() {
         let execution = with(json!({}));
-        let (first, mut second) = (created(&execution), created(&execution));
-        second.metadata.name = Some("zz".to_owned());
-        let items = items([first, second]);
-        assert_eq!(changes(&execution, &items).delete, ["zz"]);
+        let mut original = created(&execution);
+        let mut copy = original.clone();
+        copy.metadata.name = Some("a-copy".to_owned());
+        original.body.status.jobs.current = "earlier".to_owned();
+        for copy in [copy.clone(), terminating(copy, "")] {
+            let changes = changes(&execution, &items([original.clone(), copy]));
+            assert!(changes.update.is_empty() && changes.create.is_empty() && changes.delete.is_empty());
+            let cache = json!({"activeDIs": [{"specName": "a", "objectName": original.name()}], "orphanedDIs": null});
+            assert_eq!((changes.cache, changes.copies), (cache, vec!["a-copy".to_owned()]));
+        }
+    }
+
+    #[test]
+    fn an_execution_owns_only_items_with_its_uid_and_none_once_it_orphans_them() {
+        let execution = with(json!({}));
+        let item = created(&execution);
+        let owned_by = |owners: Value| {
+            let mut item = item.clone();
+            item.metadata.owner_references = serde_json::from_value(owners).unwrap();
+            api::owns(&execution, &item)
+        };
+        let owner = |uid, controller| json!({"apiVersion": "x/v1", "kind": "Execution", "name": "test", "uid": uid, "controller": controller});
+        assert!(api::owns(&execution, &item) && owned_by(json!([owner("uid", true), owner("other", false)])));
+        assert!(!owned_by(Value::Null) && !owned_by(json!([owner("namesake", true)])));
+        assert!(!owned_by(json!([owner("uid", false), owner("other", true)])));
+
+        let mut orphaning = terminating(execution.clone(), "");
+        assert!(api::owns(&orphaning, &item));
+        orphaning.metadata.finalizers = Some(vec!["orphan".to_owned()]);
+        assert!(!api::owns(&orphaning, &item));
     }
 }

@@ -11,7 +11,7 @@ pub async fn report(landscaper: &Landscaper, execution: &Execution, pass: &Pass)
         return Ok(());
     }
     let job = &execution.status.jobs.current;
-    match describe_job(landscaper, execution).await {
+    match describe_job(landscaper, execution, pass).await {
         Ok(work) => pass.inform("DryRun", format!("job {job:?} would {work}")),
         Err(StepError::Fail(error)) => pass.warn("DryRun", format!("job {job:?} would fail: {}", error.message)),
         Err(StepError::Retry(error)) => return Err(error),
@@ -19,14 +19,14 @@ pub async fn report(landscaper: &Landscaper, execution: &Execution, pass: &Pass)
     Ok(())
 }
 
-async fn describe_job(landscaper: &Landscaper, execution: &Execution) -> Result<String, StepError> {
+async fn describe_job(landscaper: &Landscaper, execution: &Execution, pass: &Pass) -> Result<String, StepError> {
     if api::wants_interrupt(execution) {
         return Ok("be interrupted".to_owned());
     }
     if execution.is_terminating() {
         return Ok(format!("delete {} DeployItems", landscaper.items_of(execution).await?.len()));
     }
-    let (_, changes) = read_changes(landscaper, execution).await?;
+    let (_, changes) = read_changes(landscaper, execution, None, pass).await?;
     let changed = changes.update.iter().filter(|(_, desired)| !desired.changed.is_empty()).count();
     Ok(format!("create {}, change {changed} and delete {} DeployItems", changes.create.len(), changes.delete.len()))
 }

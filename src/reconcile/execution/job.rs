@@ -7,8 +7,6 @@
 //!
 //! A phase is stored before its work begins, and all work can be repeated, so a job resumes from any crash.
 
-use std::collections::HashMap;
-
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -19,7 +17,9 @@ use super::order::{self, JobStep};
 use super::preparation::read_changes;
 use super::progress::{Progress, WatchedItem};
 use super::publish::publish;
-use super::{shoots, status, template};
+use super::shoots::TargetShoot;
+use super::turns::Turn;
+use super::{garden, status, template};
 use crate::controller::{ApiError, Cache, Pass};
 
 /// What is kept of an Execution between passes. All of it was read live.
@@ -31,6 +31,7 @@ pub struct KnownExecution {
 pub struct Job<'a> {
     pub landscaper: &'a Landscaper,
     pub watched: &'a Cache<WatchedItem>,
+    pub turn: &'a Turn<'a>,
     pub pass: &'a Pass,
     pub known: &'a mut KnownExecution,
 }
@@ -91,7 +92,7 @@ impl Job<'_> {
     /// Creates, updates and deletes items, once nothing that can be checked stands against it. Returns the cache.
     async fn prepare(&self) -> Result<Value, StepError> {
         let landscaper = self.landscaper;
-        let (items, changes) = read_changes(landscaper, self.execution()).await?;
+        let (items, changes) = read_changes(landscaper, self.execution(), Some(self.turn), self.pass).await?;
         let orphans: Vec<_> = changes.delete.iter().map(|name| &items[name]).collect();
         let deletion = landscaper.rehearse_deletion(orphans).await?;
         together(changes.update.iter().map(|(name, desired)| landscaper.update(&items[name], desired)).collect())
@@ -170,26 +171,40 @@ impl Job<'_> {
     /// Returns the triggered items, and why any other has to wait: a garden cluster that does not
     /// answer stops only the items that depend on its answer.
     async fn uninstall(&self, due: &[&DeployItem]) -> Result<(Vec<DeployItem>, anyhow::Result<()>), ApiError> {
-        let (mut released, rest): (Vec<_>, Vec<_>) =
-            due.iter().copied().partition(|item| api::goes_without_uninstall(item));
-        let (mut removed, mut triggered) = (HashMap::new(), Vec::new());
-        let asked = rest.iter().filter_map(|item| shoots::deciding_shoot(item)).collect();
-        let answered = shoots::look_up(self.landscaper, self.execution().namespace(), asked, &mut removed).await;
-        for item in rest {
-            match shoots::deciding_shoot(item).map(|shoot| (shoot, removed.get(shoot))) {
-                None | Some((_, Some(false))) => triggered.push(item),
-                Some((shoot, Some(true))) => {
-                    self.pass.inform(
-                        "UninstallSkipped",
-                        format!("Shoot {shoot:?} is removed; its items are not uninstalled"),
-                    );
-                    released.push(item);
-                }
-                Some((_, None)) => {}
+        let (mut released, mut plain, mut depending) = (Vec::new(), Vec::new(), Vec::new());
+        for &item in due {
+            match TargetShoot::of(item) {
+                _ if api::goes_without_uninstall(item) => released.push(item),
+                Some(shoot) => depending.push((item, shoot)),
+                None => plain.push(item),
             }
         }
-        together(released.iter().map(|item| self.landscaper.items.remove_finalizer(item, FINALIZER)).collect()).await?;
-        Ok((self.trigger(&triggered).await?, answered))
+        self.release(&released).await?;
+        let mut started = self.trigger(&plain).await?;
+
+        let shoots: Vec<_> = depending.iter().map(|(_, shoot)| shoot).collect();
+        let answers = garden::ask(self.landscaper, self.turn, self.execution().namespace(), shoots).await;
+        let (mut skipped, mut installed) = (Vec::new(), Vec::new());
+        for (item, shoot) in &depending {
+            match answers.by_name.get(&shoot.name) {
+                Some(answer) if shoot.is_removed(&answers.garden, answer) => {
+                    let note = format!("Shoot {:?} is removed; its items are not uninstalled", shoot.name);
+                    self.pass.inform("UninstallSkipped", note);
+                    skipped.push(*item);
+                }
+                Some(_) => installed.push(*item),
+                None => {}
+            }
+        }
+        self.release(&skipped).await?;
+        started.extend(self.trigger(&installed).await?);
+        Ok((started, answers.error.map_or(Ok(()), Err)))
+    }
+
+    /// Lets items go without their deployers.
+    async fn release(&self, items: &[&DeployItem]) -> Result<(), ApiError> {
+        let calls = items.iter().map(|item| self.landscaper.items.remove_finalizer(item, FINALIZER));
+        together(calls.collect()).await.map(drop)
     }
 
     /// The request stands until the items are stopped, and is then exchanged for a mark that names this job.

@@ -72,10 +72,9 @@ impl Kubeconfig {
         }
     }
 
-    /// Gardener serves a Shoot at `https://api.<shoot>.<project>.<domain>`. Other clusters have no name here.
-    pub fn shoot(&self) -> Result<Option<String>, String> {
-        let host = self.current()?.1.server.strip_prefix("https://api.");
-        Ok(host.and_then(|host| host.split('.').next()).filter(|name| !name.is_empty()).map(str::to_owned))
+    /// The URL of the current context's cluster.
+    pub fn server(&self) -> Result<&str, String> {
+        Ok(&self.current()?.1.server)
     }
 
     /// How to reach the current context's cluster, with inline credentials alone.
@@ -155,21 +154,8 @@ mod tests {
         })
     }
 
-    fn shoot(content: &Value) -> Result<Option<String>, String> {
-        Kubeconfig::of_target(content)?.shoot()
-    }
-
-    #[test]
-    fn the_shoot_is_named_by_the_current_contexts_server() {
-        for (server, name) in [
-            ("https://api.testshoot-a.test.test.test", Some("testshoot-a")),
-            ("https://api.foo.proj.example", Some("foo")),
-            ("https://api.foo:443", Some("foo:443")),
-            ("https://api..example", None),
-            ("https://cluster.example", None),
-        ] {
-            assert_eq!(shoot(&two_contexts(server)), Ok(name.map(str::to_owned)), "{server}");
-        }
+    fn server(content: &Value) -> Result<String, String> {
+        Kubeconfig::of_target(content)?.server().map(str::to_owned)
     }
 
     #[test]
@@ -183,7 +169,7 @@ mod tests {
             target_content(&secret, "kubeconfig").unwrap(),
             target_content(&secret, "").unwrap(),
         ] {
-            assert_eq!(shoot(&content), Ok(Some("foo".to_owned())));
+            assert_eq!(server(&content).unwrap(), "https://api.foo.example");
         }
         assert_eq!(target_content(&secret, "other"), Err(r#"its Secret has no key "other""#.to_owned()));
     }
@@ -191,7 +177,7 @@ mod tests {
     #[test]
     fn a_target_without_a_usable_kubeconfig_is_an_error() {
         for content in [json!({"oidcConfig": {}}), json!({"selfConfig": {}}), json!({}), json!(7), Value::Null] {
-            assert!(shoot(&content).is_err(), "{content}");
+            assert!(server(&content).is_err(), "{content}");
         }
     }
 

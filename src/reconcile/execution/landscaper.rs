@@ -45,7 +45,14 @@ impl Landscaper {
         })
     }
 
+    /// The items that the Execution owns. No other is ever written to.
     pub async fn items_of(&self, execution: &Execution) -> Result<Items, ApiError> {
+        let mut items = self.labelled_items(execution).await?;
+        items.retain(|_, item| api::owns(execution, item));
+        Ok(items)
+    }
+
+    pub async fn labelled_items(&self, execution: &Execution) -> Result<Items, ApiError> {
         // No item can carry a name that is too long for a label, and no selector either.
         if !syntax::is_label_value(execution.name()) {
             return Ok(Items::new());

@@ -13,6 +13,7 @@ mod dry_run;
 mod export;
 #[cfg(test)]
 mod fixtures;
+mod garden;
 mod graph;
 mod job;
 mod job_error;
@@ -27,8 +28,10 @@ mod shoots;
 #[cfg(test)]
 mod simulation;
 mod status;
+mod targets;
 mod template;
 mod timeout;
+mod turns;
 mod yaml;
 
 use std::collections::{BTreeSet, HashMap};
@@ -42,10 +45,12 @@ use self::api::{FINALIZER, JobIds, MANAGED_BY};
 use self::job::{Job, KnownExecution};
 use self::landscaper::Landscaper;
 use self::progress::WatchedItem;
+use self::turns::Turns;
 use crate::config::DeployItems;
 use crate::controller::{Action, Cache, Controller, Key, Pass, Task, View};
 
-const CONCURRENT_PASSES: u16 = 8;
+/// Passes queue for their [`Turns`] instead.
+const CONCURRENT_PASSES: u16 = u16::MAX;
 /// One pass may create thousands of items.
 const PASS_DEADLINE: Duration = Duration::from_secs(600);
 
@@ -58,16 +63,18 @@ struct WatchedExecution {
 
 pub async fn run(task: Task, settings: DeployItems) -> anyhow::Result<()> {
     let landscaper = Landscaper::discover(&task).await?;
+    let turns = Turns::new();
     let mut namespaces: BTreeSet<&str> = settings.namespaces.iter().map(String::as_str).collect();
     if namespaces.is_empty() || namespaces.contains("") {
         namespaces = BTreeSet::from([""]);
     }
-    let controllers: Vec<_> = namespaces.into_iter().map(|namespace| control(&task, &landscaper, namespace)).collect();
+    let controllers: Vec<_> =
+        namespaces.into_iter().map(|namespace| control(&task, &landscaper, &turns, namespace)).collect();
     futures::future::try_join_all(controllers).await.map(drop)
 }
 
 /// An empty `namespace` means all of them.
-async fn control(task: &Task, landscaper: &Landscaper, namespace: &str) -> anyhow::Result<()> {
+async fn control(task: &Task, landscaper: &Landscaper, turns: &Turns, namespace: &str) -> anyhow::Result<()> {
     let executions = task.objects::<WatchedExecution>(landscaper.executions.resource.clone()).watching(namespace, "");
     let mut controller = Controller::filtered(task, &executions, needs_pass).limits(CONCURRENT_PASSES, PASS_DEADLINE);
     let items = task.objects::<WatchedItem>(landscaper.items.resource.clone()).watching(namespace, MANAGED_BY);
@@ -76,8 +83,14 @@ async fn control(task: &Task, landscaper: &Landscaper, namespace: &str) -> anyho
         // A dry run lists in every pass, and may stand beside a controller that keeps items busy.
         item.label(MANAGED_BY).filter(|_| !dry_run).map(|name| Key::new(item.namespace(), name)).into_iter().collect()
     });
-    let executions =
-        &Executions { landscaper, dry_run, watched_executions: controller.cache(), watched, open: Mutex::default() };
+    let executions = &Executions {
+        landscaper,
+        turns,
+        dry_run,
+        watched_executions: controller.cache(),
+        watched,
+        open: Mutex::default(),
+    };
     controller
         .run(|seen, pass| async move { executions.reconcile(&seen, &pass).await.map(|()| Action::await_change()) })
         .await
@@ -91,6 +104,7 @@ fn needs_pass(before: &View<WatchedExecution>, after: &View<WatchedExecution>) -
 
 struct Executions<'a> {
     landscaper: &'a Landscaper,
+    turns: &'a Turns,
     dry_run: bool,
     watched_executions: Cache<WatchedExecution>,
     watched: Cache<WatchedItem>,
@@ -106,11 +120,16 @@ impl Executions<'_> {
         if !seen.status.is_open() && !needs_finalizer && !api::wants_interrupt(seen) {
             return Ok(());
         }
-        let Some(mut known) = self.recall(seen, kept).await? else { return Ok(()) };
+        let turn = self.turns.take(seen.namespace()).await;
+        // It may have changed while the pass waited.
+        let Some(seen) = self.watched_executions.get(&key) else { return Ok(()) };
+        let Some(mut known) = self.recall(&seen, kept).await? else { return Ok(()) };
         if self.dry_run {
             return dry_run::report(self.landscaper, &known.execution, pass).await;
         }
-        let result = Job { landscaper: self.landscaper, watched: &self.watched, pass, known: &mut known }.run().await;
+        let result = Job { landscaper: self.landscaper, watched: &self.watched, turn: &turn, pass, known: &mut known }
+            .run()
+            .await;
         if known.execution.status.jobs.is_open() && known.execution.has_finalizer(FINALIZER) {
             self.open.lock().insert(key, known);
         }

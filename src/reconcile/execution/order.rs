@@ -32,19 +32,27 @@ enum ItemState {
 pub struct Assignment<'a> {
     /// One entry for each template, in their order.
     pub active: Vec<Option<&'a DeployItem>>,
-    /// Items without a template, and duplicates.
+    /// Items without a template, and terminating ones that have a successor.
     pub orphans: Vec<&'a DeployItem>,
+    /// Further items of a template. Uninstalling one would remove what the original installed.
+    pub copies: Vec<&'a DeployItem>,
 }
 
-/// A terminating item cannot be installed again, so any other item of the same template comes first.
+/// A template's item is the first that was started, or else the oldest. A terminating item cannot be
+/// installed again, so the next one succeeds it.
 pub fn assign<'a>(templates: &[Template], items: &'a Items) -> Assignment<'a> {
     let index = positions(templates);
-    let mut assignment = Assignment { active: vec![None; templates.len()], orphans: Vec::new() };
-    let (terminating, live): (Vec<_>, Vec<_>) = items.values().partition(|item| item.is_terminating());
-    for item in live.into_iter().chain(terminating) {
+    let mut assignment = Assignment { active: vec![None; templates.len()], orphans: Vec::new(), copies: Vec::new() };
+    let mut items: Vec<_> = items.values().collect();
+    items.sort_by_key(|item| {
+        let created = item.metadata.creation_timestamp.as_ref().map(|time| time.0);
+        (item.status.jobs.current.is_empty(), created, !item.is_terminating())
+    });
+    for item in items {
         match index.get(template_of(item)).map(|&at| &mut assignment.active[at]) {
-            Some(slot @ None) => *slot = Some(item),
-            _ => assignment.orphans.push(item),
+            None => assignment.orphans.push(item),
+            Some(Some(original)) if !original.is_terminating() => assignment.copies.push(item),
+            Some(slot) => assignment.orphans.extend(slot.replace(item)),
         }
     }
     assignment
@@ -52,7 +60,7 @@ pub fn assign<'a>(templates: &[Template], items: &'a Items) -> Assignment<'a> {
 
 /// The next step of a job that installs. Orphans go first: they may hold what their successors need.
 pub fn install<'a>(templates: &[Template], items: &'a Items, job: &str) -> JobStep<'a> {
-    let Assignment { active, mut orphans } = assign(templates, items);
+    let Assignment { active, mut orphans, .. } = assign(templates, items);
     // One that lost its template during this job is left for the next.
     orphans.retain(|item| item.is_terminating());
     if !orphans.is_empty() {

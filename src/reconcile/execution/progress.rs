@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 
-use super::api::{DeployItem, Execution, Items, MANAGED_BY};
+use super::api::{self, DeployItem, Execution, Items};
 use super::landscaper::{Landscaper, together};
 use super::template::Template;
 use crate::controller::{ApiError, Cache, Key};
@@ -58,7 +58,7 @@ impl Progress {
             self.items.remove(&key.name);
             self.read_at.insert(key.name, seen);
         }
-        self.remember(read.into_iter().flatten().filter(|item| item.label(MANAGED_BY) == Some(execution.name())));
+        self.remember(read.into_iter().flatten().filter(|item| api::owns(execution, item)));
         Ok(())
     }
 }

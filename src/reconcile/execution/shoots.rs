@@ -1,130 +1,104 @@
-//! `skipUninstallIfClusterRemoved`: which Shoot an item is installed in, and whether it is still there.
+//! `skipUninstallIfClusterRemoved`: which Shoot an item is installed in, and whether that Shoot is removed.
+//!
+//! A Target names only a server, and the Shoot's name is a guess from it: `api.shop.example.com` may
+//! belong to a Shoot `prod` with a domain of its own. So "no such Shoot" counts only where the garden
+//! once showed that Shoot at that server.
 
-use std::collections::{BTreeSet, HashMap};
-use std::time::Duration;
+use std::collections::{BTreeMap, HashMap};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::bail;
 use http::StatusCode;
-use http_body_util::{BodyExt, Limited};
 use serde_json::Value;
 
-use super::api::{CLUSTER_NAME, DeployItem, KubeconfigSource, SecretRef};
-use super::blocking;
-use super::changes::ShootsByTarget;
-use super::deployer_config::OBJECT_LIMIT;
-use super::job_error::{JobError, StepError};
-use super::kubeconfig::{Kubeconfig, target_content};
-use super::landscaper::Landscaper;
-use super::template::Template;
-use crate::cluster::client::{describe, within};
-use crate::controller::ApiError;
+use super::api::{CLUSTER_NAME, DeployItem};
 use crate::model::syntax;
 
-const SYNCED: &str = "landscaper.gardener.cloud/targetsync";
-const GARDEN_TIMEOUT: Duration = Duration::from_secs(15);
+const SERVER: &str = "holdfast.dev/shoot-server";
+const SEEN_IN: &str = "holdfast.dev/shoot-seen-in";
 
-/// The Shoots behind those Targets that decide about an uninstall. Each Target is read once.
-pub async fn resolve(
-    landscaper: &Landscaper,
-    namespace: &str,
-    templates: &[Template],
-) -> Result<ShootsByTarget, StepError> {
-    let mut shoots = ShootsByTarget::new();
-    for name in templates.iter().filter_map(Template::deciding_target).collect::<BTreeSet<_>>() {
-        let unusable = |problem: String| JobError::new("UnusableTarget", format!("Target {name:?}: {problem}"));
-        let target = if syntax::is_object_name(name) { landscaper.targets.get(namespace, name).await? } else { None };
-        let target = target.ok_or_else(|| unusable("it does not exist".to_owned()))?;
-        if target.label(SYNCED) == Some("ok") {
-            let kubeconfig = kubeconfig(landscaper, namespace, &target).await?;
-            let shoot = kubeconfig.and_then(|kubeconfig| kubeconfig.shoot()).map_err(unusable)?;
-            shoots.extend(shoot.map(|shoot| (name.to_owned(), shoot)));
-        }
-    }
-    Ok(shoots)
+pub type ShootsByTarget = HashMap<String, TargetShoot>;
+
+/// The Shoot that a Target seems to lead to.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TargetShoot {
+    pub name: String,
+    /// The host of the Target's server. Empty on an item that Landscaper wrote.
+    server: String,
+    /// The garden and namespace that showed it.
+    pub seen_in: Option<String>,
 }
 
-/// The Shoot whose removal would spare `item` its uninstall.
-///
-/// A server such as `https://api.foo:443` records a name that no Shoot can have. Its absence proves nothing.
-pub fn deciding_shoot(item: &DeployItem) -> Option<&str> {
-    let asked = item.spec.skips_removed_cluster() && item.spec.target.is_some();
-    item.annotation(CLUSTER_NAME).filter(|name| asked && syntax::is_object_name(name))
-}
-
-/// Whether each of `shoots` is removed, as far as the garden cluster tells. Stops at the first error.
-pub async fn look_up<'a>(
-    landscaper: &Landscaper,
-    namespace: &str,
-    shoots: BTreeSet<&'a str>,
-    removed: &mut HashMap<&'a str, bool>,
-) -> anyhow::Result<()> {
-    if shoots.is_empty() {
-        return Ok(());
-    }
-    let garden = Garden::connect(landscaper, namespace).await.context("cannot ask whether a Shoot is removed")?;
-    for shoot in shoots {
-        let answer = garden.is_removed(shoot).await;
-        removed.insert(shoot, answer.with_context(|| format!("cannot ask whether Shoot {shoot:?} is removed"))?);
-    }
-    Ok(())
-}
-
-/// The outer error is the API server's. The inner one is the tenant's to mend.
-async fn kubeconfig(
-    landscaper: &Landscaper,
-    namespace: &str,
-    access: &KubeconfigSource,
-) -> Result<Result<Kubeconfig, String>, ApiError> {
-    let Some(SecretRef { name, key }) = &access.spec.secret_ref else {
-        let config = access.spec.config.clone();
-        return Ok(blocking::run(move || Kubeconfig::of_target(&config)).await);
-    };
-    let secret = landscaper.secret(namespace, name).await?.ok_or_else(|| format!("its Secret {name:?} does not exist"));
-    let key = key.clone();
-    Ok(blocking::run(move || Kubeconfig::of_target(&target_content(&secret?.data, &key)?)).await)
-}
-
-struct Garden {
-    client: kube::Client,
-    namespace: String,
-}
-
-impl Garden {
-    async fn connect(landscaper: &Landscaper, namespace: &str) -> anyhow::Result<Self> {
-        let syncs = landscaper.target_syncs.list(namespace, "").await?;
-        let [sync] = &syncs[..] else { bail!("the namespace needs exactly one TargetSync, and has {}", syncs.len()) };
-        let unusable = |problem: String| anyhow!("TargetSync {:?}: {problem}", sync.name());
-        if !syntax::is_object_name(&sync.spec.source_namespace) {
-            return Err(unusable("its sourceNamespace is not a name".to_owned()));
-        }
-        let config = kubeconfig(landscaper, namespace, sync).await?.and_then(|found| found.connection());
-        let client = kube::Client::try_from(config.map_err(unusable)?)
-            .map_err(|_| unusable("its credentials or its certificate authority are unusable".to_owned()))?;
-        Ok(Self { client, namespace: sync.spec.source_namespace.clone() })
+impl TargetShoot {
+    /// Gardener serves a Shoot at `https://api.<shoot>.<project>.<domain>`. Other clusters have no name here.
+    pub fn at(url: &str) -> Option<Self> {
+        let name = url.strip_prefix("https://api.")?.split('.').next().filter(|name| !name.is_empty())?;
+        Some(Self { name: name.to_owned(), server: host(url), seen_in: None })
     }
 
-    /// A tenant chose this server, so its answer is limited in size and never quoted.
-    async fn is_removed(&self, shoot: &str) -> anyhow::Result<bool> {
-        let path = format!("/apis/core.gardener.cloud/v1beta1/namespaces/{}/shoots/{shoot}", self.namespace);
-        let request = http::Request::get(path).body(kube::client::Body::empty())?;
-        let exchange = async {
-            let (head, body) = self.client.send(request).await?.into_parts();
-            let body = Limited::new(body, OBJECT_LIMIT).collect().await.map_err(kube::Error::Service)?;
-            Ok((head.status, body.to_bytes()))
+    /// The Shoot whose removal would spare `item` its uninstall.
+    pub fn of(item: &DeployItem) -> Option<Self> {
+        let asked = item.spec.skips_removed_cluster() && item.spec.target.is_some();
+        let shoot = Self {
+            name: item.annotation(CLUSTER_NAME)?.to_owned(),
+            server: item.annotation(SERVER).unwrap_or_default().to_owned(),
+            seen_in: item.annotation(SEEN_IN).map(str::to_owned),
         };
-        let (code, body) = within(GARDEN_TIMEOUT, exchange).await.map_err(|error| anyhow!(describe(&error)))?;
-        read_answer(shoot, code, &serde_json::from_slice(&body).unwrap_or_default())
+        (asked && shoot.can_exist()).then_some(shoot)
+    }
+
+    /// A server such as `https://api.foo:443` gives a name that no Shoot can have.
+    pub fn can_exist(&self) -> bool {
+        syntax::is_object_name(&self.name)
+    }
+
+    /// Whether the garden showed this very Shoot. One that gives no address goes by its name.
+    pub fn is_shown_by(&self, answer: &GardenAnswer) -> bool {
+        matches!(answer, GardenAnswer::Found { servers, .. } if servers.is_empty() || servers.contains(&self.server))
+    }
+
+    pub fn is_removed(&self, garden: &str, answer: &GardenAnswer) -> bool {
+        let seen = self.seen_in.as_deref() == Some(garden) || self.is_shown_by(answer);
+        seen && !matches!(answer, GardenAnswer::Found { terminating: false, .. })
     }
 }
 
-/// A cluster that serves no Shoots answers 404 as well, but without naming one.
-fn read_answer(shoot: &str, code: StatusCode, body: &Value) -> anyhow::Result<bool> {
-    match code {
-        StatusCode::OK if body["metadata"]["name"] == shoot => Ok(body["metadata"]["deletionTimestamp"].is_string()),
-        StatusCode::NOT_FOUND if body["details"]["name"] == shoot => Ok(true),
-        StatusCode::OK | StatusCode::NOT_FOUND => bail!("the TargetSync's cluster does not serve Shoots"),
-        _ => bail!("the TargetSync's cluster answers {code}"),
+/// Records an item's Shoot in its annotations. An earlier sighting stands while the server is the same.
+pub fn record(annotations: &mut BTreeMap<String, String>, shoot: Option<&TargetShoot>) {
+    let [_, server, seen_in] = [CLUSTER_NAME, SERVER, SEEN_IN].map(|key| annotations.remove(key));
+    let Some(shoot) = shoot else { return };
+    let earlier = seen_in.filter(|_| server.as_ref() == Some(&shoot.server));
+    annotations.insert(CLUSTER_NAME.to_owned(), shoot.name.clone());
+    annotations.insert(SERVER.to_owned(), shoot.server.clone());
+    annotations.extend(shoot.seen_in.clone().or(earlier).map(|garden| (SEEN_IN.to_owned(), garden)));
+}
+
+/// What a garden says about one name.
+#[derive(Debug, PartialEq)]
+pub enum GardenAnswer {
+    NotFound,
+    Found { terminating: bool, servers: Vec<String> },
+}
+
+impl GardenAnswer {
+    /// A cluster that serves no Shoots answers 404 as well, but without naming one.
+    pub fn parse(name: &str, code: StatusCode, body: &Value) -> anyhow::Result<Self> {
+        match code {
+            StatusCode::OK if body["metadata"]["name"] == name => {
+                let advertised = body["status"]["advertisedAddresses"].as_array().into_iter().flatten();
+                let advertised = advertised.filter_map(|address| address["url"].as_str()).map(host);
+                let own = body["spec"]["dns"]["domain"].as_str().map(|domain| format!("api.{domain}"));
+                let terminating = body["metadata"]["deletionTimestamp"].is_string();
+                Ok(Self::Found { terminating, servers: advertised.chain(own).collect() })
+            }
+            StatusCode::NOT_FOUND if body["details"]["name"] == name => Ok(Self::NotFound),
+            StatusCode::OK | StatusCode::NOT_FOUND => bail!("the TargetSync's cluster does not serve Shoots"),
+            _ => bail!("the TargetSync's cluster answers {code}"),
+        }
     }
+}
+
+fn host(url: &str) -> String {
+    url.parse::<http::Uri>().ok().and_then(|url| url.host().map(str::to_ascii_lowercase)).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -133,15 +107,69 @@ mod tests {
 
     use super::*;
 
+    fn shop(seen_in: Option<&str>) -> TargetShoot {
+        TargetShoot { seen_in: seen_in.map(str::to_owned), ..TargetShoot::at("https://api.shop.example.com").unwrap() }
+    }
+
+    fn answer(code: u16, body: Value) -> Option<GardenAnswer> {
+        GardenAnswer::parse("shop", StatusCode::from_u16(code).unwrap(), &body).ok()
+    }
+
+    fn terminating(mut shoot: Value) -> GardenAnswer {
+        shoot["metadata"] = json!({"name": "shop", "deletionTimestamp": "now"});
+        answer(200, shoot).unwrap()
+    }
+
     #[test]
-    fn only_an_answer_about_the_shoot_itself_decides() {
-        let removed = |code, body| read_answer("foo", StatusCode::from_u16(code).unwrap(), &body).ok();
-        assert_eq!(removed(200, json!({"metadata": {"name": "foo"}})), Some(false));
-        assert_eq!(removed(200, json!({"metadata": {"name": "foo", "deletionTimestamp": "now"}})), Some(true));
-        assert_eq!(removed(404, json!({"details": {"name": "foo"}})), Some(true));
-        for (code, body) in [(404, Value::Null), (404, json!({"details": {}})), (200, json!({})), (403, json!({}))] {
-            assert_eq!(removed(code, body), None);
+    fn the_name_is_the_label_after_api() {
+        for (server, name) in [
+            ("https://api.testshoot-a.test.test.test", Some("testshoot-a")),
+            ("https://api.foo.proj.example", Some("foo")),
+            ("https://api.foo:443", Some("foo:443")),
+            ("https://api..example", None),
+            ("https://cluster.example", None),
+        ] {
+            assert_eq!(TargetShoot::at(server).map(|shoot| shoot.name).as_deref(), name, "{server}");
         }
+    }
+
+    #[test]
+    fn only_an_answer_about_the_shoot_itself_counts() {
+        assert_eq!(answer(404, json!({"details": {"name": "shop"}})), Some(GardenAnswer::NotFound));
+        for (code, body) in [(404, Value::Null), (404, json!({"details": {}})), (200, json!({})), (403, json!({}))] {
+            assert_eq!(answer(code, body), None);
+        }
+    }
+
+    #[test]
+    fn a_missing_shoot_is_removed_only_if_the_same_garden_once_showed_it() {
+        let removed = |seen_in| shop(seen_in).is_removed("garden/a", &GardenAnswer::NotFound);
+        assert_eq!([Some("garden/a"), Some("garden/b"), None].map(removed), [true, false, false]);
+        let alive = answer(200, json!({"metadata": {"name": "shop"}})).unwrap();
+        assert!(!shop(Some("garden/a")).is_removed("garden/a", &alive));
+    }
+
+    #[test]
+    fn a_terminating_shoot_at_another_server_is_not_the_targets() {
+        let removed = |shoot| shop(None).is_removed("garden/a", &terminating(shoot));
+        assert!(removed(json!({})));
+        assert!(removed(json!({"spec": {"dns": {"domain": "example.com"}}, "status": {"advertisedAddresses": [
+            {"url": "https://api.shop.example.com:443"},
+        ]}})));
+        assert!(removed(json!({"spec": {"dns": {"domain": "shop.example.com"}}})));
+        assert!(!removed(json!({"spec": {"dns": {"domain": "shop.project.example"}}})));
+    }
+
+    #[test]
+    fn a_sighting_outlasts_a_job_without_one_but_not_a_change_of_server() {
+        let mut annotations = BTreeMap::new();
+        record(&mut annotations, Some(&shop(Some("garden/a"))));
+        record(&mut annotations, Some(&shop(None)));
+        assert_eq!(annotations[SEEN_IN], "garden/a");
+        record(&mut annotations, TargetShoot::at("https://api.shop.other.example").as_ref());
+        assert_eq!((&*annotations[CLUSTER_NAME], annotations.get(SEEN_IN)), ("shop", None));
+        record(&mut annotations, None);
+        assert!(annotations.is_empty());
     }
 
     #[test]
@@ -149,7 +177,7 @@ mod tests {
         let decides = |name, skip, target: Value| {
             let spec = json!({"target": target, "onDelete": {"skipUninstallIfClusterRemoved": skip}});
             let item = json!({"metadata": {"annotations": {CLUSTER_NAME: name}}, "spec": spec});
-            deciding_shoot(&serde_json::from_value(item).unwrap()).is_some()
+            TargetShoot::of(&serde_json::from_value(item).unwrap()).is_some()
         };
         let target = || json!({"name": "t"});
         assert!(decides("foo", true, target()));

@@ -7,9 +7,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
 
 use super::api::{DeployItem, Items, JobPhase, recorded_dependencies, template_of};
-use super::changes::{self, ShootsByTarget};
+use super::changes;
 use super::fixtures::{NOW, execution, items, stored, template};
 use super::order::{self, JobStep};
+use super::shoots::ShootsByTarget;
 use super::template::Template;
 
 const NAMES: [&str; 8] = ["a", "b", "c", "d", "e", "f", "g", "h"];

@@ -49,8 +49,8 @@ impl Template {
         self.target_name().filter(|_| self.on_delete.is_some_and(|on| on.skip_uninstall_if_cluster_removed))
     }
 
-    pub fn config(&self) -> Result<DeployerConfig, String> {
-        self.config.as_ref().ok_or("the config is missing")?.checked()
+    pub fn config(&self) -> Result<Option<DeployerConfig>, String> {
+        self.config.as_ref().map(DeployerConfig::checked).transpose()
     }
 
     pub fn timeout(&self) -> Result<Option<Timeout>, String> {
@@ -215,7 +215,7 @@ mod tests {
     #[test]
     fn null_stands_for_an_absent_field() {
         let mut template = template_json("a", &[]);
-        for field in ["labels", "dependsOn", "target", "timeout", "updateOnChangeOnly", "onDelete"] {
+        for field in ["config", "labels", "dependsOn", "target", "timeout", "updateOnChangeOnly", "onDelete"] {
             template[field] = Value::Null;
         }
         assert_eq!(names(json!({"deployItems": [template]})), ["a"]);
@@ -253,7 +253,6 @@ mod tests {
             ("name", json!("My_Item"), r#"item "My_Item": the name"#),
             ("name", json!("a".repeat(64)), "the name must be"),
             ("type", json!(""), r#"item "a": the type is empty"#),
-            ("config", Value::Null, "the config is missing"),
             ("config", json!({"kind": "C"}), "needs apiVersion and kind"),
             ("timeout", json!("soon"), "the timeout"),
             ("labels", json!({"team": "a b"}), r#"the label "team""#),

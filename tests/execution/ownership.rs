@@ -1,0 +1,86 @@
+//! DeployItems that carry an Execution's labels and are not its own.
+
+use serde_json::{Value, json};
+
+use super::deployer::Deployer;
+use super::installation::{Installation, compressed};
+use super::{is_terminating, shared, templates, text};
+use crate::sandbox::{Sandbox, eventually, merged};
+
+fn installed(sandbox: &Sandbox) -> (Installation, Value) {
+    let installation = Installation::started(sandbox, &templates("a"));
+    Deployer(&installation).install("a");
+    installation.ends("Succeeded");
+    let item = Deployer(&installation).item("a");
+    (installation, item)
+}
+
+/// Its name sorts before the original's.
+fn copy(installation: &Installation, item: &Value, name: &str, owners: &Value) -> Value {
+    let fresh = json!({"name": name, "uid": null, "resourceVersion": null, "ownerReferences": owners});
+    installation.api.create(&merged(item.clone(), json!({"metadata": fresh, "status": null}))).ok()
+}
+
+#[track_caller]
+fn await_release(installation: &Installation) {
+    eventually("the Execution has let go", || {
+        let reply = installation.api.get(&installation.execution);
+        reply.code == 404 || !reply.body["metadata"]["finalizers"].to_string().contains(super::FINALIZER)
+    });
+}
+
+#[track_caller]
+fn assert_stays_installed(installation: &Installation, item: &Value) {
+    let now = installation.api.get(item).ok();
+    assert!(!is_terminating(&now) && now["status"] == item["status"], "{now}");
+}
+
+#[test]
+fn a_copy_neither_replaces_the_original_nor_is_uninstalled() {
+    let sandbox = shared();
+    let (installation, original) = installed(&sandbox);
+    let deployer = Deployer(&installation);
+    let unowned = copy(&installation, &original, "a-unowned", &Value::Null);
+    let owned = copy(&installation, &original, "a-owned", &original["metadata"]["ownerReferences"]);
+
+    installation.start_job();
+    assert_eq!(deployer.expect("a")[0]["metadata"]["uid"], original["metadata"]["uid"]);
+    deployer.install("a");
+    installation.ends("Succeeded");
+    assert_eq!(installation.api.get(&owned).ok(), owned);
+    eventually("an Event names the copies", || {
+        let names = |event: &Value| text(&event["note"]).ends_with("a-unowned, a-owned");
+        sandbox.events(&installation.get()).iter().any(|event| event["reason"] == "DeployItemsIgnored" && names(event))
+    });
+
+    installation.start_job();
+    deployer.expect("a");
+    installation.annotate("operation", "interrupt");
+    installation.ends("Failed");
+    installation.delete();
+    deployer.uninstall("a a");
+    await_release(&installation);
+    assert_eq!(installation.items(), [unowned]);
+}
+
+#[test]
+fn an_orphaning_deletion_uninstalls_nothing_and_neither_does_a_namesake() {
+    let sandbox = shared();
+    let (first, orphan) = installed(&sandbox);
+    first.api.delete_with(&first.execution, json!({"propagationPolicy": "Orphan"})).ok();
+    // The garbage collector may or may not have been there yet.
+    first.start_job();
+    eventually("the Execution is gone", || !first.api.exists(&first.execution));
+    assert_stays_installed(&first, &orphan);
+
+    let namesake = Installation::named(&sandbox, &first.namespace, "test", compressed(&templates("a b")));
+    let deployer = Deployer(&namesake);
+    namesake.start_job();
+    deployer.install("a b");
+    namesake.ends("Succeeded");
+    namesake.delete();
+    deployer.uninstall("a b");
+    await_release(&namesake);
+    assert_stays_installed(&first, &orphan);
+    assert_eq!(first.items().len(), 1);
+}
