@@ -12,7 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 use rustls::RootCertStore;
 use rustls::server::WebPkiClientVerifier;
 
-use super::Tls;
+use super::tls::Tls;
 use super::x509::{Certificate, Pair, provider};
 
 const POLL: Duration = Duration::from_secs(2);

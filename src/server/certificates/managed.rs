@@ -18,10 +18,11 @@ use kube::{Api, Client};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
+use super::issue;
 use super::plan::{Adoption, Change, Serving, Situation, Terms};
 use super::stored::Stored;
+use super::tls::Tls;
 use super::x509::Certificate;
-use super::{Tls, issue};
 use crate::cluster::backoff::{Backoff, paced};
 use crate::cluster::client::{describe, status_code, within};
 use crate::guard::Installation;

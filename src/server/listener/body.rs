@@ -13,7 +13,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Limits;
+use super::limits::Limits;
 
 /// Nearly every review is smaller than this.
 const ORDINARY: usize = 64 << 10;

@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Limits, Stats};
+use super::limits::Limits;
+use super::stats::Stats;
 
 /// At shutdown, how long a connection must have been silent before no request is expected on it.
 const QUIET: Duration = Duration::from_secs(1);

@@ -7,6 +7,8 @@
 
 mod body;
 mod connections;
+mod limits;
+mod stats;
 #[cfg(test)]
 mod tests;
 
@@ -26,9 +28,6 @@ use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
 use rustls::ServerConfig;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -40,6 +39,8 @@ use tower::ServiceExt;
 
 use body::Budget;
 use connections::{Connection, Connections};
+pub use limits::Limits;
+pub use stats::Stats;
 
 /// Deadlines are checked for all connections at once, so that a request sets no timer of its own.
 const SWEEP: Duration = Duration::from_millis(250);
@@ -47,44 +48,6 @@ const SWEEP: Duration = Duration::from_millis(250);
 const BUFFER: u32 = 64 << 10;
 /// Requests at once on an HTTP/2 connection. A client that needs more opens another.
 const STREAMS: u32 = 8;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// Requests that can be under way: an HTTP/1.1 connection takes one seat, HTTP/2 one per stream.
-    pub seats: usize,
-    pub body: usize,
-    /// Bytes shared by all large bodies.
-    pub budget: usize,
-    /// The time for each step of a request: handshake, headers, room in the budget, body.
-    pub step: Duration,
-    pub idle: Duration,
-    /// The time that requests under way get at shutdown.
-    pub drain: Duration,
-}
-
-impl Limits {
-    pub const WEBHOOK: Self = Self {
-        seats: 512,
-        body: 32 << 20,
-        // Two bodies of the greatest size leave room for the largest that an API server really sends.
-        budget: 80 << 20,
-        step: Duration::from_secs(10),
-        // The API server hangs up after 90 s. If we did so first, its next review could cross our goodbye.
-        idle: Duration::from_secs(120),
-        // No API server waits longer for a webhook.
-        drain: Duration::from_secs(30),
-    };
-}
-
-pub type ByReason = Family<[(&'static str, &'static str); 1], Counter>;
-
-#[derive(Clone, Default)]
-pub struct Stats {
-    pub connections: Gauge,
-    pub dropped_connections: ByReason,
-    pub refused_bodies: ByReason,
-    pub budget_used: Gauge,
-}
 
 /// The two steps of leaving a Service without failing a request.
 #[derive(Clone, Default)]
