@@ -72,6 +72,17 @@ webhook:
 service:
   port: 443
 
+# Runs the Pods in their nodes' network, for an API server that cannot reach Pod addresses.
+hostNetwork: false
+# Where the Pods listen. With hostNetwork, both ports must be free on the node.
+ports:
+  webhook: 9443
+  metrics: 8080
+
+# Gives Holdfast's reads a share of the API server that other clients cannot use up.
+priorityLevel:
+  enabled: true
+
 tls:
   # self-managed: Holdfast keeps a CA and a certificate in a Secret, renews them, and fills in the caBundle.
   # cert-manager: the chart asks cert-manager for the certificate, and its CA injector for the caBundle.

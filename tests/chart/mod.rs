@@ -2,6 +2,7 @@
 
 mod alerts;
 mod installed;
+mod network;
 mod rendering;
 mod rights;
 mod schema;

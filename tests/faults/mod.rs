@@ -4,6 +4,7 @@ mod certificates;
 mod helm;
 mod outage;
 mod overload;
+mod priority;
 mod restarts;
 mod startup;
 

@@ -1,4 +1,7 @@
 {{- $certificateFiles := ne .Values.tls.mode "self-managed" }}
+{{- $webhookPort := (.Values.ports).webhook | default 9443 | int }}
+{{- $metricsPort := (.Values.ports).metrics | default 8080 | int }}
+{{- if eq $webhookPort $metricsPort }}{{ fail "ports.webhook and ports.metrics must differ" }}{{ end }}
 {{- $checksum := dict "checksum/config" (include (print .Template.BasePath "/configmap.yaml") . | sha256sum) -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -8,8 +11,14 @@ spec:
   replicas: {{ .Values.replicaCount }}
   strategy:
     rollingUpdate:
+      {{- if .Values.hostNetwork }}
+      # An extra Pod would wait for ever where every node's ports are taken, so an old one goes first.
+      maxSurge: 0
+      maxUnavailable: 1
+      {{- else }}
       maxSurge: 1
       maxUnavailable: 0
+      {{- end }}
   selector:
     matchLabels:
       {{- include "holdfast.selectorLabels" . | nindent 6 }}
@@ -25,6 +34,10 @@ spec:
       enableServiceLinks: false
       # Covers the shutdown delay and the longest review that the API server waits for.
       terminationGracePeriodSeconds: 45
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
       {{- with get $.Values $key }}
       {{- dict $key . | toYaml | nindent 6 }}
@@ -62,6 +75,13 @@ spec:
             - serve
             - --config=/etc/holdfast/config/config.yaml
             - --name={{ include "holdfast.fullname" . }}
+            {{- /* A flag cannot be given twice, and extraArgs may have these two. */}}
+            {{- if ne $webhookPort 9443 }}
+            - --listen=:{{ $webhookPort }}
+            {{- end }}
+            {{- if ne $metricsPort 8080 }}
+            - --admin-listen=:{{ $metricsPort }}
+            {{- end }}
             - --tls-secret={{ include "holdfast.tlsSecretName" . }}
             {{- if $certificateFiles }}
             - --tls-cert=/etc/holdfast/tls/tls.crt
@@ -85,9 +105,9 @@ spec:
             {{- end }}
           ports:
             - name: webhook
-              containerPort: 9443
+              containerPort: {{ $webhookPort }}
             - name: admin
-              containerPort: 8080
+              containerPort: {{ $metricsPort }}
           readinessProbe:
             httpGet: {path: /readyz, port: admin}
             periodSeconds: 2
