@@ -46,16 +46,16 @@ fn it_is_complete_when_ready_and_catches_up_after_lost_watches_and_restarts() {
     eventually("the deleted object and its ancestors are forgotten", || gauge(&sandbox, "objects") == 2.0);
     eventually("everything is readable again", || gauge(&sandbox, "unreadable_resources") == 0.0);
 
-    let calls = || {
-        sandbox
-            .calls()
-            .iter()
-            .filter(|call| call.verb == "get" && !call.namespace.is_empty() && call.namespace.starts_with("family"))
-            .count()
-    };
-    let before = calls();
-    sandbox.alice().delete(&grandparent).ok();
-    assert_eq!(calls(), before, "a deletion that reaches nothing protected makes no call");
+    // Upkeep goes on in the background, and may spoil some rounds. A call for each deletion would spoil them all.
+    let ns = sandbox.namespace("ordinary");
+    let mut roots = vec![grandparent];
+    eventually("deletions that reach nothing protected make no call", || {
+        roots.extend(["a", "b", "c"].map(|name| config_map(&ns, name).create(&sandbox)));
+        let start = jiff::Timestamp::now();
+        roots.drain(..).for_each(|root| drop(sandbox.alice().delete(&root).ok()));
+        let calls: Vec<_> = sandbox.calls().into_iter().filter(|call| call.received >= start).collect();
+        if calls.is_empty() { Ok(()) } else { Err(format!("{calls:?}")) }
+    });
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::world::*;
-use crate::sandbox::{Sandbox, eventually};
+use crate::sandbox::{Sandbox, eventually, merged};
 
 #[test]
 fn a_rule_in_warn_mode_allows_with_a_warning_an_event_and_a_count() {
@@ -42,6 +42,15 @@ fn exempt_users_and_groups_need_no_confirmation() {
     for (user, groups) in [("break-glass", &["developers"][..]), ("carol", &["developers", "firefighters"])] {
         let map = config_map(&ns, user).labelled(LABEL, "dual").create(&sandbox);
         refused(sandbox.admin().delete(&map), &[]);
+        // The API server keeps an exempt user's requests from Holdfast, so only a direct review shows its own answer.
+        let allows = |user: &str, groups: &[&str]| {
+            let recorded = serde_json::from_str(include_str!("../fixtures/reviews/delete-configmap.json")).unwrap();
+            let asker = json!({"username": user, "groups": groups});
+            let request = json!({"namespace": ns, "name": name(&map), "userInfo": asker, "oldObject": map});
+            let review = merged(recorded, json!({"request": request}));
+            sandbox.review("/webhooks/validate", review.to_string()).ok()["response"]["allowed"] == true
+        };
+        assert!(allows(user, groups) && !allows("dave", &["developers"]));
         sandbox.admin().impersonate(user, groups).delete(&map).ok();
     }
 }

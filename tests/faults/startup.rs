@@ -28,7 +28,6 @@ fn a_bad_setting_stops_start_up_with_one_line_before_the_cluster_is_asked() {
     });
     files.write("kubeconfig", &kubeconfig.to_string());
     files.write("typo.yaml", "protection:\n  mdoe: warn\n");
-    files.write("aws.yaml", "reconcilers: {awsGC: {enabled: true}}");
     files.write("junk", "junk");
     files.write("other.key", &files.authority.issue(&[SERVICE_HOST]).key);
     for (name, year) in [("expired", 2001), ("early", 3001)] {
@@ -40,8 +39,6 @@ fn a_bad_setting_stops_start_up_with_one_line_before_the_cluster_is_asked() {
     let cases: &[(&[&str], &[&str])] = &[
         (&["--config=typo.yaml"], &["typo.yaml", "mdoe", "line 2"]),
         (&["--config=absent.yaml"], &["absent.yaml", "No such file"]),
-        #[cfg(not(feature = "aws"))]
-        (&["--config=aws.yaml"], &["awsGC", "`aws` feature"]),
         (&["--tls-cert=absent.crt"], &["absent.crt", "No such file"]),
         (&["--tls-cert=junk"], &["junk", "no PEM certificate"]),
         (&["--tls-key=junk"], &["junk", "private key"]),

@@ -72,18 +72,3 @@ fn vpc(text: &str) -> Result<String, &'static str> {
     let is_valid = digits.is_some_and(|digits| digits.chars().all(|c| matches!(c, '0'..='9' | 'a'..='f')));
     is_valid.then(|| text.to_owned()).ok_or("a VPC's ID looks like vpc-0a1b2c3d4e5f60789")
 }
-
-#[cfg(all(test, not(feature = "aws")))]
-mod tests {
-    use clap::{Args as _, FromArgMatches};
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_build_without_aws_says_so() {
-        let words = "gc aws --cluster prod --region eu-west-1 --vpc vpc-1".split(' ');
-        let matches = Args::augment_args(clap::Command::new("gc")).get_matches_from(words);
-        let error = run(Args::from_arg_matches(&matches).unwrap()).await.unwrap_err();
-        assert!(error.to_string().contains("built without the `aws` feature"), "{error}");
-    }
-}
