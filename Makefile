@@ -24,6 +24,7 @@ demo: ## Show refusals and confirmed deletions on a throwaway control plane
 
 test: tools ## Run every test, or those whose name has FILTER
 	cargo test --locked --no-fail-fast -- --test-threads=4 $(FILTER)
+	$(if $(FILTER),,cargo test --locked $(LEAN) --test without_aws)
 
 lint: ## Check formatting, Rust with and without AWS, the shell scripts and the chart
 	@$(INSTALL) cluster lint
@@ -50,5 +51,6 @@ bench: ## Measure the release build against its targets, or only ROWS
 image: ## Build the container image, named IMAGE
 	docker build --tag "$(IMAGE)" .
 
-tools: ## Install what the tests run into .local
+tools: ## Install what the tests run into .local, the last release included
 	@$(INSTALL) cluster helm3 moto prometheus
+	@tests/sandbox/build-released.sh

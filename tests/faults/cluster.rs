@@ -1,8 +1,10 @@
-//! One control plane that the fault tests take in turn, since each stops or breaks Holdfast.
+//! Control planes for tests that stop or break Holdfast. A test has one to itself, and then hands it to the next,
+//! so there are only as many as there are tests running at once.
 
+use std::collections::BTreeSet;
 use std::ops::Deref;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::sandbox::{
@@ -11,20 +13,20 @@ use crate::sandbox::{
 
 pub const TLS_SECRET: &str = "holdfast-tls";
 
-static TURN: Mutex<()> = Mutex::new(());
+/// The numbers of the control planes that are in use.
+static TAKEN: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
 pub struct Cluster {
     sandbox: Shared,
-    _turn: MutexGuard<'static, ()>,
+    number: usize,
 }
 
 impl Cluster {
     /// With no trace of Holdfast but its namespace, whatever the last test left.
     pub fn empty() -> Self {
-        let _turn = TURN.lock();
-        let sandbox = Sandbox::shared("faults", Sandbox::bare);
+        let number = (0..).find(|number| TAKEN.lock().insert(*number)).unwrap();
+        let sandbox = Sandbox::shared(&format!("faults-{number}"), Sandbox::bare);
         let admin = sandbox.admin();
-        sandbox.kill_replicas();
         admin.delete(&webhook_configuration());
         admin.helm(&["uninstall", NAME, "--namespace", NAMESPACE, "--ignore-not-found"]).ok();
         admin.request("DELETE", &admin.collection_path("v1", "Secret", NAMESPACE), None);
@@ -33,7 +35,7 @@ impl Cluster {
             admin.create(&own_namespace());
             admin.get(&own_namespace()).body["status"]["phase"] == "Active"
         });
-        Self { sandbox, _turn }
+        Self { sandbox, number }
     }
 
     /// With the chart installed and no replica started.
@@ -94,6 +96,16 @@ impl Cluster {
         assert!(page.contains(line), "docs/operations.md does not say: {line}");
         let line = line.replace("TYPE/NAME", target);
         self.admin().command("sh", &["-c", &line]).env("USER", "rescuer").dir(&repository("")).run().ok();
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        // What a failed test leaves behind must not fail the next one too.
+        if !std::thread::panicking() {
+            self.kill_replicas();
+            TAKEN.lock().remove(&self.number);
+        }
     }
 }
 

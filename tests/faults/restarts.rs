@@ -51,12 +51,8 @@ fn a_review_under_way_is_answered_after_the_port_has_closed() {
 fn a_rolling_restart_under_load_fails_no_request() {
     let cluster = Cluster::running(&json!({"replicaCount": 2, "reconcilers": {"quotaExpiry": {"enabled": true}}}));
     let traffic = Traffic::deletions(&cluster);
-    for old in cluster.replicas() {
-        cluster.start_replica(&Launch::default());
-        old.signal(Signal::TERM);
-        assert!(old.wait_exit().success());
-        traffic.flow();
-    }
+    cluster.roll(&Launch::default());
+    traffic.flow();
     eventually("a new replica leads", || {
         let lease = cluster.admin().get(&lease()).ok();
         cluster.replicas().iter().any(|replica| lease["spec"]["holderIdentity"] == replica.name())

@@ -215,6 +215,15 @@ impl Sandbox {
         self.replicas().iter().for_each(|replica| replica.kill());
     }
 
+    /// Replaces the replicas one at a time, as a rollout does. It takes a Deployment of several.
+    pub fn roll(&self, launch: &Launch) {
+        for old in self.replicas() {
+            self.start_replica(launch);
+            old.signal(Signal::TERM);
+            assert!(old.wait_exit().success(), "{}", old.log_tail());
+        }
+    }
+
     /// Upgrades the release to exactly these values, and replaces its replicas.
     pub fn reconfigure(&self, values: Value) {
         self.release(Helm::V4).upgrade(&values).ok();
@@ -230,6 +239,13 @@ impl Sandbox {
 
     pub fn webhook_configuration(&self) -> Value {
         self.admin().get(&object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "", NAME)).ok()
+    }
+
+    /// Helm's configuration, and any other of the release's.
+    pub fn webhook_configurations(&self) -> Vec<Value> {
+        let mut all = self.admin().list("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "");
+        all.retain(|configuration| configuration["metadata"]["labels"]["app.kubernetes.io/name"] == NAME);
+        all
     }
 
     /// The PEM that the API server trusts for the webhook; empty until it is filled in.
@@ -336,6 +352,13 @@ pub fn runtime() -> &'static tokio::runtime::Runtime {
 /// A path in the checkout.
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// A part of the last release: `holdfast` or `charts/holdfast`.
+pub fn released(path: &str) -> PathBuf {
+    let path = repository(".local/released").join(path);
+    assert!(path.exists(), "{} is missing: run `make tools`", path.display());
+    path
 }
 
 /// The binary under test: `HOLDFAST_BIN`, or else the one that Cargo built with this program.

@@ -15,15 +15,15 @@ const LINGER: Duration = Duration::from_secs(15);
 /// Locked while its sandbox starts.
 type Slot = Arc<Mutex<Weak<Sandbox>>>;
 
-static SLOTS: Mutex<BTreeMap<&str, Slot>> = Mutex::new(BTreeMap::new());
+static SLOTS: Mutex<BTreeMap<String, Slot>> = Mutex::new(BTreeMap::new());
 
 /// One test's hold on a shared sandbox.
 pub struct Shared(Arc<Sandbox>);
 
 impl Sandbox {
     /// The sandbox of this name, started by `start` unless it is running. It stops soon after its last test.
-    pub fn shared(name: &'static str, start: impl FnOnce() -> Self) -> Shared {
-        let slot = Arc::clone(SLOTS.lock().entry(name).or_default());
+    pub fn shared(name: &str, start: impl FnOnce() -> Self) -> Shared {
+        let slot = Arc::clone(SLOTS.lock().entry(name.to_owned()).or_default());
         let mut slot = slot.lock();
         let sandbox = slot.upgrade().unwrap_or_else(|| Arc::new(start()));
         *slot = Arc::downgrade(&sandbox);
