@@ -9,15 +9,15 @@ use super::proxy::Answer;
 use crate::sandbox::eventually;
 
 #[test]
-fn a_large_cluster_is_collected_across_a_kill_while_bystanders_lose_nothing() {
+fn more_than_a_page_is_collected_across_a_kill_while_bystanders_lose_nothing() {
     let (sandbox, cloud) = (capa::start(json!({})), Cloud::new());
     let mut doomed = leftovers(&cloud);
-    for _ in 0..65 {
+    for _ in 0..35 {
         let group = cloud.security_group(&[OWNED]);
         doomed.insert(cloud.classic_balancer(&[OWNED, SERVICE], &[&group]));
         doomed.extend([group, cloud.balancer("network", &[CONTROLLER], &[]), cloud.target_group(&[OWNED, SERVICE])]);
     }
-    assert_eq!(doomed.len(), 269);
+    assert_eq!(doomed.len(), 149);
     bystanders(&cloud);
     let workload = Workload::new(&sandbox, &cloud);
 
@@ -29,7 +29,7 @@ fn a_large_cluster_is_collected_across_a_kill_while_bystanders_lose_nothing() {
         assert_eq!(held(), 1.0);
         sandbox.kill_replicas();
     });
-    assert!(workload.is_held() && lost.is_subset(&doomed) && (130..150).contains(&lost.len()), "{lost:?}");
+    assert!(workload.is_held() && lost.is_subset(&doomed) && (70..90).contains(&lost.len()), "{lost:?}");
 
     cloud.heal();
     lost.extend(cloud.lost_to(|| {
@@ -40,7 +40,7 @@ fn a_large_cluster_is_collected_across_a_kill_while_bystanders_lose_nothing() {
     workload.wait_event("Collected", "");
     eventually("no cluster counts as held", || held() == 0.0);
     workload.wait_event("VolumesSpared", "only by opt-in");
-    assert_eq!(sandbox.replica().metric("holdfast_aws_gc_deleted_total", &[("kind", "security-group")]), 67.0);
+    assert_eq!(sandbox.replica().metric("holdfast_aws_gc_deleted_total", &[("kind", "security-group")]), 37.0);
     assert!(cloud.calls_of("GetResources").iter().any(|call| call.body.contains("PaginationToken")));
     assert!(cloud.calls_of("DescribeTags").iter().all(|call| call.body.matches(".member.").count() <= 20));
 }

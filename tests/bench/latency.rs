@@ -1,4 +1,4 @@
-//! A DELETE as its sender feels it: through the API server, with the chart's webhook entries.
+//! A DELETE as its sender feels it: through the API server, with Holdfast's webhook entries.
 //!
 //! Each kind of admission has a namespace of its own, so that they can take turns request by request. In
 //! longer turns the API server's own moods outweigh the differences.
@@ -8,12 +8,11 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::Size;
+use crate::admission::{assert_confined, confine_holdfast, install_floor, install_policy};
 use crate::baseline::{Baseline, Kind};
 use crate::load::{Cost, settle};
 use crate::report::{Finding, Target, median};
-use crate::sandbox::{Client, NAME, NAMESPACE, Sandbox, eventually, merged, object, protected};
-
-const ADMISSION: &str = "admissionregistration.k8s.io/v1";
+use crate::sandbox::{Client, Sandbox, eventually, object, protected};
 
 pub fn measure(size: Size) -> Vec<Finding> {
     let sandbox = Sandbox::start(json!({"protection": {"confirmationTTL": "24h"}}));
@@ -26,7 +25,8 @@ pub fn measure(size: Size) -> Vec<Finding> {
     confirmed.iter().for_each(|map| admin.confirm(map));
 
     let canaries = create("canary", protected);
-    share_out_entries(&sandbox, &namespaces[0], &namespaces[1], floor.address.port());
+    confine_holdfast(&sandbox, &namespaces[0]);
+    install_floor(&sandbox, &namespaces[1], floor.address.port());
     install_policy(&admin, &namespaces[2]);
     eventually("only Holdfast and the policy refuse, each in its namespace", || {
         let [holdfast, floor, policy, none] = canaries.each_ref().map(|canary| admin.dry_run(canary));
@@ -44,6 +44,7 @@ pub fn measure(size: Size) -> Vec<Finding> {
             floor_cost = Cost::of(&floor.process, count, || times = time_deletes(&admin, &maps, count));
         });
         assert!(!floor_cost.cpu.is_zero() || count < 1_000, "the floor was not called");
+        assert_confined(&sandbox, &namespaces[0]);
         let [holdfast, floor, policy, none] = times.map(|times| median(&times));
         let detail = format!(
             "Holdfast {holdfast:.2?} ({:.0?} CPU); floor {floor:.2?} ({:.0?} CPU); \
@@ -69,38 +70,4 @@ fn time_deletes(user: &Client, objects: &[Value; 4], count: usize) -> [Vec<Durat
         }
     }
     times
-}
-
-fn only(namespace: &str) -> Value {
-    json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}}})
-}
-
-/// Limits the chart's entries to one namespace, and sends a copy of them to the floor from another.
-fn share_out_entries(sandbox: &Sandbox, holdfast: &str, floor: &str, floor_port: u16) {
-    let (admin, service) = (sandbox.admin(), object("v1", "Service", NAMESPACE, NAME));
-    let port = json!([{"op": "add", "path": "/spec/ports/-", "value": {"name": "floor", "port": floor_port}}]);
-    admin.request_as("PATCH", &admin.path(&service), "application/json-patch+json", Some(&port)).ok();
-
-    let configuration = sandbox.webhook_configuration();
-    let entries = |changes: Value| {
-        let entries = configuration["webhooks"].as_array().unwrap().iter();
-        json!({"webhooks": entries.map(|entry| merged(entry.clone(), changes.clone())).collect::<Value>()})
-    };
-    admin.patch(&configuration, entries(only(holdfast))).ok();
-    let to_floor = merged(only(floor), json!({"clientConfig": {"service": {"port": floor_port}}}));
-    admin.create(&merged(object(ADMISSION, "ValidatingWebhookConfiguration", "", "floor"), entries(to_floor))).ok();
-}
-
-/// As much of Holdfast as a policy can express: it has no clock, and sees no cascade.
-fn install_policy(admin: &Client, namespace: &str) {
-    let expression = "oldObject.metadata.?labels[?'holdfast.dev/protected'].orValue('false') == 'false' \
-        || oldObject.metadata.?annotations[?'holdfast.dev/confirm-deletion'].orValue('')\
-        .startsWith(oldObject.metadata.uid + '@')";
-    let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"], "operations": ["DELETE"]});
-    let constraints = merged(only(namespace), json!({"resourceRules": [rule]}));
-    let spec = json!({"spec": {"matchConstraints": constraints, "validations": [{"expression": expression}]}});
-    admin.create(&merged(object(ADMISSION, "ValidatingAdmissionPolicy", "", "bench"), spec)).ok();
-
-    let spec = json!({"spec": {"policyName": "bench", "validationActions": ["Deny"]}});
-    admin.create(&merged(object(ADMISSION, "ValidatingAdmissionPolicyBinding", "", "bench"), spec)).ok();
 }

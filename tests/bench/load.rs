@@ -20,9 +20,13 @@ pub struct Cost {
 
 impl Cost {
     pub fn of(server: &Process, requests: usize, work: impl FnOnce()) -> Self {
-        let (before, start) = (cpu_time(server.pid()), Instant::now());
+        Self::of_pid(server.pid(), requests, work)
+    }
+
+    pub fn of_pid(pid: u32, requests: usize, work: impl FnOnce()) -> Self {
+        let (before, start) = (cpu_time(pid), Instant::now());
         work();
-        Self { requests: requests as u32, wall: start.elapsed(), cpu: cpu_time(server.pid()) - before }
+        Self { requests: requests as u32, wall: start.elapsed(), cpu: cpu_time(pid) - before }
     }
 
     pub fn cpu_each(self) -> Duration {

@@ -1,16 +1,22 @@
 //! `make bench`: Holdfast against its targets. `docs/performance.md` explains each measure.
 
+mod admission;
 mod baseline;
+mod cascades;
+mod execution;
 mod latency;
 #[path = "../../src/server/listener/mod.rs"]
 #[expect(unused, reason = "Cargo compiles its test modules into a benchmark, but without their tests")]
 pub mod listener;
 mod load;
+mod memory;
+mod pods;
 mod report;
 mod reviews;
 #[path = "../sandbox/mod.rs"]
 pub mod sandbox;
 mod scale;
+mod setup;
 
 use std::net::SocketAddr;
 use std::time::Instant;
@@ -49,16 +55,26 @@ enum Row {
     Large,
     /// A DELETE through the API server
     Latency,
+    /// The deletion of a Pod, against no admission
+    Pods,
     /// Reviews and memory with 100,000 protected objects
     Inventory,
     /// A namespace's verdict, and memory, with 500 CRDs
     Crds,
     /// A namespace's verdict with 5,000 blockers
     Blockers,
+    /// 200 namespaces deleted at once
+    Burst,
+    /// An owner of 100 namespaces with 20 protected objects each
+    Owner,
+    /// Peak memory with the worst bodies, and with large annotations
+    Memory,
     /// DELETECOLLECTION of Gardener objects
     Collection,
     /// Expiry of 100 among 10,000 Shoots
     Expiry,
+    /// API calls for an Execution of 500 items
+    Execution,
 }
 
 /// Each comparison takes its contenders in turn this many times, so that all meet the same noise.
@@ -82,11 +98,16 @@ impl Row {
             Self::Small => reviews::small(size),
             Self::Large => reviews::large(size),
             Self::Latency => latency::measure(size),
+            Self::Pods => pods::measure(size),
             Self::Inventory => scale::inventory(size),
             Self::Crds => scale::crds(size),
             Self::Blockers => scale::blockers(size),
+            Self::Burst => cascades::burst(size),
+            Self::Owner => cascades::owner(size),
+            Self::Memory => memory::measure(size),
             Self::Collection => scale::collection(size),
             Self::Expiry => scale::expiry(size),
+            Self::Execution => execution::measure(size),
         }
     }
 }

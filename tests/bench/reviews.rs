@@ -10,7 +10,7 @@ use crate::report::{Finding, Target};
 use crate::sandbox::{Crd, Sandbox, read_yaml, upstream};
 
 /// As kube-apiserver 1.34 sent it.
-const RECORDED: &str = include_str!("delete-configmap.json");
+pub const RECORDED: &str = include_str!("delete-configmap.json");
 
 pub fn small(size: Size) -> Vec<Finding> {
     vec![against_the_floor(&Sandbox::start(json!({})), size, "Reviews of 1 KB per CPU second, against the floor")]

@@ -4,35 +4,16 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
+use serde_json::json;
 
+use crate::cascades::confirm_and_delete;
 use crate::load::{Cost, settle};
 use crate::report::{Finding, Target, median};
 use crate::reviews::against_the_floor;
 use crate::sandbox::client::in_parallel;
 use crate::sandbox::{Call, Crd, Helm, Launch, Replica, Sandbox, eventually, merged, object, protected};
+use crate::setup::{create, install_crds, owned_by, wait_for_inventory};
 use crate::{ROUNDS, Size};
-
-fn owned_by(owner: &Value, object: Value) -> Value {
-    let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
-    let reference = json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid});
-    merged(object, json!({"metadata": {"ownerReferences": [reference]}}))
-}
-
-/// Creates `count` objects without keeping them.
-fn create(sandbox: &Sandbox, count: usize, build: impl Fn(usize) -> Value + Sync) {
-    let admin = sandbox.admin();
-    in_parallel(&Vec::from_iter(0..count), |&index| drop(admin.create(&build(index)).ok()));
-}
-
-/// Gives a new owner a protected dependent. Once the owner's deletion is refused, the inventory has caught up.
-fn wait_for_inventory(sandbox: &Sandbox, api_version: &str, kind: &str) {
-    let (admin, namespace) = (sandbox.admin(), sandbox.namespace("marker"));
-    let owner = admin.create(&object("v1", "ConfigMap", &namespace, "owner")).ok();
-    admin.create(&protected(owned_by(&owner, object(api_version, kind, &namespace, "dependent")))).ok();
-    eventually("the inventory has caught up", || admin.dry_run(&owner).code == 403);
-    settle(sandbox);
-}
 
 fn memory(measure: String, replica: &Replica, most: f64) -> Finding {
     let [now, peak] = ["VmRSS", "VmHWM"].map(|field| replica.memory(field) as f64 / f64::from(1 << 20));
@@ -98,11 +79,7 @@ fn namespace_verdict(sandbox: &Sandbox, measure: String, namespace: &str, code: 
 pub fn crds(size: Size) -> Vec<Finding> {
     let sandbox = Sandbox::start(json!({}));
     let count = size.of(500);
-    let names = |i: usize| (format!("group{}.example.com/v1", i / 10), format!("Kind{i}"), format!("kind{i}s"));
-    let crds = (0..count).map(names).map(|(api_version, kind, plural)| Crd::new(&api_version, &kind, &plural).build());
-    sandbox.install_crds(&Vec::from_iter(crds));
-    let (api_version, kind, _) = names(count - 1);
-    wait_for_inventory(&sandbox, &api_version, &kind);
+    install_crds(&sandbox, count);
 
     let measure = format!("Verdict on a namespace, with {count} CRDs");
     let verdict = namespace_verdict(&sandbox, measure, &sandbox.namespace("empty"), 200);
@@ -114,7 +91,8 @@ pub fn blockers(size: Size) -> Vec<Finding> {
     let (count, namespace) = (size.of(5_000), sandbox.namespace("blockers"));
     create(&sandbox, count, |i| protected(object("v1", "ConfigMap", &namespace, &format!("blocker-{i}"))));
     settle(&sandbox);
-    vec![namespace_verdict(&sandbox, format!("Verdict on a namespace with {count} blockers"), &namespace, 403)]
+    let verdict = namespace_verdict(&sandbox, format!("Verdict on a namespace with {count} blockers"), &namespace, 403);
+    vec![verdict, confirm_and_delete(&sandbox, &object("v1", "Namespace", "", &namespace), count)]
 }
 
 pub fn collection(size: Size) -> Vec<Finding> {

@@ -66,15 +66,15 @@ fn a_cascade_is_revoked_as_far_as_it_reaches() {
 }
 
 #[test]
-fn five_thousand_blockers_get_a_short_denial_and_are_all_confirmed() {
-    let sandbox = Sandbox::start(json!({}));
+fn more_blockers_than_a_page_get_a_short_denial_and_are_all_confirmed() {
+    let sandbox = cluster();
     let (alice, ns) = (sandbox.alice(), sandbox.namespace("crowd"));
-    let crowd: Vec<_> = (0..5000).map(|n| object("v1", "ConfigMap", &ns, &format!("map-{n:04}")).protected()).collect();
+    let crowd: Vec<_> = (0..510).map(|n| object("v1", "ConfigMap", &ns, &format!("map-{n:04}")).protected()).collect();
     sandbox.admin().create_all(&crowd);
 
-    let denial = refused(alice.delete(&namespace(&ns)), &["5000 protected objects", "and 4995 more", "--cascade"]);
+    let denial = refused(alice.delete(&namespace(&ns)), &["510 protected objects", "and 505 more", "--cascade"]);
     assert!(denial.lines().count() < 25, "{denial}");
-    assert_eq!(alice.holdfast(&["confirm", "ns", &ns, "--cascade", "--yes"]).ok(), "Confirmed 5000 objects.\n");
+    assert_eq!(alice.holdfast(&["confirm", "ns", &ns, "--cascade", "--yes"]).ok(), "Confirmed 510 objects.\n");
     alice.delete(&namespace(&ns)).ok();
 }
 

@@ -1,4 +1,4 @@
-//! What a large Execution costs the API server.
+//! What an Execution of many items costs the API server. The benchmark has a larger one.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use super::{shared, template};
 use crate::sandbox::client::in_parallel;
 use crate::sandbox::{Call, Sandbox, eventually};
 
-const SIZE: usize = 500;
+const SIZE: usize = 60;
 
 fn name(n: usize) -> String {
     format!("item-{n:03}")
@@ -45,7 +45,7 @@ fn assert_linear(sandbox: &Sandbox, installation: &Installation, skipped: usize)
 }
 
 #[test]
-fn a_chain_of_500_comes_and_goes_in_linear_calls_and_rests_without_writes() {
+fn a_long_chain_comes_and_goes_in_linear_calls_and_rests_without_writes() {
     let sandbox = shared();
     let link = |n: usize| if n == 0 { template(&name(n), &[]) } else { template(&name(n), &[&name(n - 1)]) };
     let installation = Installation::started(&sandbox, &(0..SIZE).map(link).collect::<Vec<_>>());
@@ -68,7 +68,7 @@ fn a_chain_of_500_comes_and_goes_in_linear_calls_and_rests_without_writes() {
 }
 
 #[test]
-fn five_hundred_independent_items_finish_in_linear_calls() {
+fn many_independent_items_finish_in_linear_calls() {
     let sandbox = shared();
     let installation = Installation::started(&sandbox, &(0..SIZE).map(|n| template(&name(n), &[])).collect::<Vec<_>>());
     in_parallel(&created(&installation), |item| {
