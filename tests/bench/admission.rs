@@ -2,16 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::sandbox::{Client, NAME, NAMESPACE, Sandbox, merged, object};
+use crate::sandbox::{Client, NAME, NAMESPACE, Sandbox, entries, merged, object};
 
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 
 fn only(namespace: &str) -> Value {
     json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}}})
-}
-
-fn entries(configuration: &Value) -> impl Iterator<Item = &Value> {
-    configuration["webhooks"].as_array().into_iter().flatten()
 }
 
 /// The configuration's entries, each with these changes.

@@ -10,8 +10,8 @@ use crate::Size;
 use crate::load::settle;
 use crate::report::{Finding, Target};
 use crate::sandbox::client::in_parallel;
-use crate::sandbox::{Reply, Sandbox, object, protected};
-use crate::setup::{create, install_crds, owned_by, wait_for_inventory};
+use crate::sandbox::{Reply, Sandbox, object, owned_by, protected};
+use crate::setup::{create, install_crds, wait_for_inventory};
 
 /// What `work` gives, how long it takes, and how many API calls Holdfast makes meanwhile.
 fn observe<T>(sandbox: &Sandbox, work: impl FnOnce() -> T) -> (T, Duration, usize) {

@@ -11,8 +11,8 @@ use crate::load::{Cost, settle};
 use crate::report::{Finding, Target, median};
 use crate::reviews::against_the_floor;
 use crate::sandbox::client::in_parallel;
-use crate::sandbox::{Call, Crd, Helm, Launch, Replica, Sandbox, eventually, merged, object, protected};
-use crate::setup::{create, install_crds, owned_by, wait_for_inventory};
+use crate::sandbox::{Call, Crd, Helm, Launch, Replica, Sandbox, eventually, merged, object, owned_by, protected};
+use crate::setup::{create, install_crds, wait_for_inventory};
 use crate::{ROUNDS, Size};
 
 fn memory(measure: String, replica: &Replica, most: f64) -> Finding {

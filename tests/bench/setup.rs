@@ -1,16 +1,10 @@
 //! Filling a sandbox.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::load::settle;
 use crate::sandbox::client::in_parallel;
-use crate::sandbox::{Crd, Sandbox, eventually, merged, object, protected};
-
-pub fn owned_by(owner: &Value, object: Value) -> Value {
-    let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
-    let reference = json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid});
-    merged(object, json!({"metadata": {"ownerReferences": [reference]}}))
-}
+use crate::sandbox::{Crd, Sandbox, eventually, object, owned_by, protected};
 
 /// Creates `count` objects without keeping them.
 pub fn create(sandbox: &Sandbox, count: usize, build: impl Fn(usize) -> Value + Sync) {

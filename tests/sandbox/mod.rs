@@ -45,7 +45,9 @@ pub use client::Client;
 use control_plane::ControlPlane;
 pub use helm::{Helm, Release, render};
 pub use kubelet::Launch;
-pub use objects::{Crd, confirmation, confirmation_at, merged, object, parse_yaml, protected, read_yaml, upstream};
+pub use objects::{
+    Crd, confirmation, confirmation_at, entries, merged, object, owned_by, parse_yaml, protected, read_yaml, upstream,
+};
 pub use process::{Output, Process, Run, Signal};
 pub use relay::Relay;
 pub use replica::Replica;
@@ -294,7 +296,7 @@ impl Drop for Sandbox {
     }
 }
 
-/// What [`eventually`] polls: a `bool`, an `Option`, or a `Result` whose last error explains a timeout.
+/// What [`eventually`] polls: a `bool`, an `Option`, or a `Reply` or `Result` whose last error explains a timeout.
 pub trait Progress {
     type Value;
     fn reached(self) -> Result<Self::Value, String>;
@@ -318,6 +320,13 @@ impl<T, E: std::fmt::Display> Progress for Result<T, E> {
     type Value = T;
     fn reached(self) -> Result<T, String> {
         self.map_err(|error| format!("; last seen: {error}"))
+    }
+}
+
+impl Progress for Reply {
+    type Value = Value;
+    fn reached(self) -> Result<Value, String> {
+        if self.is_ok() { Ok(self.body) } else { Err(self) }.reached()
     }
 }
 

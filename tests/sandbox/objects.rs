@@ -34,6 +34,17 @@ pub fn protected(object: Value) -> Value {
     merged(object, json!({"metadata": {"labels": {"holdfast.dev/protected": "true"}}}))
 }
 
+pub fn owned_by(owner: &Value, object: Value) -> Value {
+    let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
+    let reference = json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid});
+    merged(object, json!({"metadata": {"ownerReferences": [reference]}}))
+}
+
+/// The entries of a webhook configuration.
+pub fn entries(configuration: &Value) -> impl Iterator<Item = &Value> {
+    configuration["webhooks"].as_array().into_iter().flatten()
+}
+
 /// The patch that confirms `object` as of `at`.
 pub fn confirmation_at(object: &Value, at: Timestamp) -> Value {
     let value = format!("{}@{at:.0}", object["metadata"]["uid"].as_str().unwrap());
