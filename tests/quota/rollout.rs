@@ -56,8 +56,9 @@ fn waits_for_its_api(sandbox: &Sandbox) {
     let replica = sandbox.replica();
     let waiting = || replica.metric("holdfast_reconciler_waiting", &[RECONCILER]);
     eventually("it has looked twice", || {
-        let looks = sandbox.calls().iter().filter(|call| call.uri == "/apis/core.gardener.cloud/v1beta1").count();
-        looks >= 2 && waiting() == 1.0
+        let looks = sandbox.calls().iter().filter(|call| call.uri == "/apis").count();
+        // One look is the inventory's.
+        looks >= 3 && waiting() == 1.0
     });
     assert!(replica.is_ready());
     assert_eq!(replica.logs().matches("waiting for an API").count(), 1);
