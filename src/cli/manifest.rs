@@ -5,15 +5,18 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
+use encoding_rs_io::DecodeReaderBytes;
 use serde::Deserialize;
 use serde_saphyr::DuplicateKeyPolicy;
 
+use super::output;
 use crate::model::or_default;
+use crate::report::prose::abridged;
 
 const LARGEST: u64 = 64 << 20;
 const STDIN: &str = "-";
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Manifest {
     pub group: String,
     pub kind: String,
@@ -29,30 +32,44 @@ struct Document {
     api_version: Option<String>,
     kind: Option<String>,
     #[serde(deserialize_with = "or_default")]
-    metadata: Metadata,
+    metadata: DocumentMetadata,
     items: Option<Vec<Document>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Metadata {
+struct DocumentMetadata {
     name: Option<String>,
     namespace: Option<String>,
     #[serde(deserialize_with = "or_default")]
-    annotations: Annotations,
+    annotations: HelmAnnotations,
 }
 
 #[derive(Default, Deserialize)]
-struct Annotations {
+struct HelmAnnotations {
     #[serde(rename = "helm.sh/resource-policy")]
     resource_policy: Option<String>,
 }
 
-/// Of a directory, as in kubectl: the YAML and JSON files directly inside it.
-pub fn read(path: &Path) -> anyhow::Result<Vec<Manifest>> {
+/// What a directory holds.
+#[derive(Default)]
+struct Directory {
+    manifests: Vec<PathBuf>,
+    unentered: Vec<PathBuf>,
+    other_files: Vec<PathBuf>,
+}
+
+/// Of a directory, as in kubectl: its YAML and JSON files, and those of its subdirectories only if `recursive`.
+pub fn read(path: &Path, recursive: bool) -> anyhow::Result<Vec<Manifest>> {
+    let mut directory = Directory::default();
+    if path.is_dir() {
+        directory.enter(path, recursive)?;
+        directory.mention_skipped();
+    } else {
+        directory.manifests.push(path.to_owned());
+    }
     let mut manifests = Vec::new();
-    let files = if path.is_dir() { files_in(path).with_context(|| name(path))? } else { vec![path.to_owned()] };
-    for file in files {
+    for file in directory.manifests {
         manifests.extend(read_file(&file).with_context(|| name(&file))?);
     }
     // An empty pipe most likely means that the command before it failed.
@@ -61,21 +78,51 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<Manifest>> {
 }
 
 fn name(path: &Path) -> String {
-    if path == STDIN { "standard input".to_owned() } else { path.display().to_string() }
+    let name = if path == STDIN { "standard input".into() } else { path.to_string_lossy() };
+    name.replace(char::is_control, "\u{fffd}")
 }
 
-fn files_in(directory: &Path) -> std::io::Result<Vec<PathBuf>> {
-    let mut files = directory.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
-    files.retain(|file| file.extension().is_some_and(|it| it == "yaml" || it == "yml" || it == "json"));
-    files.sort();
-    Ok(files)
+impl Directory {
+    /// Like kubectl, it follows a link to a file but not one to a directory.
+    fn enter(&mut self, path: &Path, recursive: bool) -> anyhow::Result<()> {
+        let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let mut entries: Vec<PathBuf> = entries.with_context(|| name(path))?;
+        entries.sort();
+        for entry in entries {
+            let is_manifest = entry.extension().is_some_and(|it| it == "yaml" || it == "yml" || it == "json");
+            match entry.is_dir() {
+                true if entry.is_symlink() => self.other_files.push(entry),
+                true if recursive => self.enter(&entry, recursive)?,
+                true => self.unentered.push(entry),
+                false if is_manifest => self.manifests.push(entry),
+                false => self.other_files.push(entry),
+            }
+        }
+        Ok(())
+    }
+
+    fn mention_skipped(&self) {
+        let reasons = [
+            (&self.unentered, "skipped subdirectories, which -R would read"),
+            (&self.other_files, "skipped what is not a .yaml, .yml or .json file"),
+        ];
+        for (paths, reason) in reasons.into_iter().filter(|(paths, _)| !paths.is_empty()) {
+            output::warning(format_args!("{reason}: {}", abridged(paths.iter().map(|it| name(it)), 5, ", ")));
+        }
+    }
 }
 
 fn read_file(path: &Path) -> anyhow::Result<Vec<Manifest>> {
     let source: Box<dyn Read> = if path == STDIN { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
-    let text = std::io::read_to_string(source.take(LARGEST + 1))?;
-    ensure!(text.len() as u64 <= LARGEST, "it is larger than {} MiB", LARGEST >> 20);
-    parse(&text)
+    parse(&decode(source)?)
+}
+
+/// As in kubectl: UTF-16 by its byte order mark, and a stray byte in a comment does no harm.
+fn decode(source: impl Read) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    DecodeReaderBytes::new(source).take(LARGEST + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= LARGEST, "it is larger than {} MiB", LARGEST >> 20);
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn parse(text: &str) -> anyhow::Result<Vec<Manifest>> {
@@ -105,11 +152,22 @@ fn documents(text: &str) -> anyhow::Result<Vec<Document>> {
 
 impl Document {
     fn collect(self, manifests: &mut Vec<Manifest>) -> anyhow::Result<()> {
-        let Metadata { name, namespace, annotations } = self.metadata;
-        let (api_version, kind, name) = match (self.api_version, self.kind, name) {
-            (_, Some(kind), None) if kind.ends_with("List") => {
-                return self.items.into_iter().flatten().try_for_each(|item| item.collect(manifests));
+        let DocumentMetadata { name, namespace, annotations } = self.metadata;
+        let is_empty_list = name.is_none() && self.kind.as_ref().is_some_and(|kind| kind.ends_with("List"));
+        // To kubectl, whatever has items is a list.
+        if self.items.is_some() || is_empty_list {
+            let item_kind = self.kind.as_ref().and_then(|kind| kind.strip_suffix("List")).filter(|it| !it.is_empty());
+            for (index, mut item) in self.items.into_iter().flatten().enumerate() {
+                // The API server leaves the type out of the items of a ConfigMapList and its like.
+                if let Some(kind) = item_kind {
+                    item.kind.get_or_insert_with(|| kind.to_owned());
+                    item.api_version = item.api_version.or_else(|| self.api_version.clone());
+                }
+                item.collect(manifests).with_context(|| format!("item {}", index + 1))?;
             }
+            return Ok(());
+        }
+        let (api_version, kind, name) = match (self.api_version, self.kind, name) {
             (Some(api_version), Some(kind), Some(name)) => (api_version, kind, name),
             (None, ..) => bail!("it has no apiVersion"),
             (_, None, _) => bail!("it has no kind"),
@@ -158,6 +216,27 @@ metadata:
         for text in [TWO, &TWO.replace('\n', "\r\n"), &format!("\u{feff}{TWO}"), &spaced, list, stream] {
             assert_eq!(names(text), ["Secret. shop/db", "Deployment.apps /web"], "{text:?}");
         }
+    }
+
+    #[test]
+    fn a_file_is_decoded_as_kubectl_decodes_it() {
+        let marked = format!("\u{feff}{TWO}");
+        let utf16 = |bytes: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+        for bytes in [utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), [b"# caf\xe9\n", TWO.as_bytes()].concat()] {
+            assert_eq!(names(&decode(&bytes[..]).unwrap()), names(TWO));
+        }
+    }
+
+    #[test]
+    fn the_items_of_a_typed_list_have_its_type() {
+        let list = |kind: &str, rest: &str| format!("{{apiVersion: apps/v1, kind: {kind}, {rest}}}");
+        let typed = list("DeploymentList", "items: [{metadata: {name: web}}]");
+        assert_eq!(names(&typed), ["Deployment.apps /web"]);
+        assert_eq!(names(&list("List", &format!("metadata: {{name: all}}, items: [{typed}]"))), names(&typed));
+        assert_eq!(names(&list("DeploymentList", "items: null")), [""; 0]);
+        assert_eq!(names(&list("AllowList", "metadata: {name: office}")), ["AllowList.apps /office"]);
+        let untyped = parse(&typed.replace("DeploymentList", "List")).unwrap_err();
+        assert_eq!(format!("{untyped:#}"), "document 1: item 1: it has no apiVersion");
     }
 
     #[test]

@@ -1,8 +1,11 @@
 //! The command line: one file per command, and beside them what the commands share.
 
 mod commands;
+mod kubeconfig;
 mod manifest;
 mod output;
+mod plugin;
+mod selection;
 mod session;
 mod survey;
 mod target;

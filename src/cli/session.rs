@@ -1,26 +1,26 @@
 //! The user's connection to a cluster, chosen by kubectl's flags.
 
-use std::env;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use http::header::WARNING;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, PropagationPolicy};
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::{Request, Status};
-use kube::{Api, Client, Config, Resource as _};
+use kube::{Api, Client, Resource as _};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::kubeconfig;
 use super::target::Target;
 use crate::cluster::client::{describe, first_line, within};
 use crate::cluster::discovery::{Catalog, Resource};
 use crate::cluster::objects::{Reader, from_metadata};
 use crate::model::Object;
+use crate::model::syntax::is_dns_label;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 pub const CONCURRENT_CALLS: usize = 16;
@@ -61,20 +61,33 @@ pub struct Reply {
 impl Session {
     pub async fn open(args: Args) -> anyhow::Result<Self> {
         // kube's errors already include their causes.
-        let mut config =
-            args.load().await.map_err(|error| anyhow!("cannot load the kubeconfig: {}", first_line(&error)))?;
+        let config = kubeconfig::load(args.kubeconfig, args.context).await;
+        let mut config = config.map_err(|error| anyhow!("cannot load the kubeconfig: {}", first_line(&error)))?;
         if args.as_user.is_some() {
             config.auth_info.impersonate = args.as_user;
             config.auth_info.impersonate_groups = Some(args.as_group);
         }
-        // A cluster that is down should say so now, rather than after minutes of retries.
-        config.default_retry = false;
         let namespace = args.namespace.unwrap_or_else(|| config.default_namespace.clone());
         let server = config.cluster_url.to_string();
-        let client = Client::try_from(config).map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
+        let client = kubeconfig::client(config).context("cannot use the kubeconfig")?;
         let catalog = within(TIMEOUT, Catalog::discover(&client)).await;
         let catalog = catalog.map_err(|error| anyhow!("cannot reach {server}: {}", describe(&error)))?;
         Ok(Self { client, namespace, catalog })
+    }
+
+    /// The namespace goes into URL paths.
+    pub fn require_namespace_name(&self) -> anyhow::Result<()> {
+        ensure!(is_dns_label(&self.namespace), "{:?} is not a namespace's name", self.namespace);
+        Ok(())
+    }
+
+    /// Listing in a namespace that does not exist succeeds, and finds nothing. A user who may not read the
+    /// namespace itself is given the benefit of the doubt.
+    pub async fn require_namespace(&self) -> anyhow::Result<()> {
+        self.require_namespace_name()?;
+        let found = self.reader(&Resource::namespaces()).get(None, &self.namespace).await;
+        ensure!(!matches!(found, Ok(None)), "namespace {:?} not found", self.namespace);
+        Ok(())
     }
 
     pub fn reader<'a>(&'a self, resource: &'a Arc<Resource>) -> Reader<'a> {
@@ -151,29 +164,6 @@ impl Args {
             as_group: [leading.as_group, self.as_group].concat(),
         }
     }
-
-    /// Not `Config::infer`, which in a Pod answers any fault in a kubeconfig with the Pod's own cluster.
-    async fn load(&self) -> anyhow::Result<Config> {
-        let paths = self.kubeconfig.clone().map_or_else(existing_kubeconfigs, |path| vec![path]);
-        if paths.is_empty() {
-            let own = Config::incluster().ok().filter(|_| self.context.is_none());
-            return own.context("there is none at KUBECONFIG or ~/.kube/config");
-        }
-        let merged =
-            paths.iter().try_fold(Kubeconfig::default(), |all, path| all.merge(Kubeconfig::read_from(path)?))?;
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        Ok(Config::from_custom_kubeconfig(merged, &options).await?)
-    }
-}
-
-/// kubectl skips those that are missing.
-fn existing_kubeconfigs() -> Vec<PathBuf> {
-    let mut paths: Vec<_> = match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
-        Some(list) => env::split_paths(&list).collect(),
-        None => env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
-    };
-    paths.retain(|path| path.exists());
-    paths
 }
 
 fn requests(target: &Target) -> Request {

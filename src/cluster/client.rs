@@ -10,6 +10,7 @@ use kube::{Client, Config};
 use tower::{BoxError, ServiceBuilder};
 
 use super::connections::Connections;
+use super::token::Bearer;
 
 /// Connects with `KUBECONFIG` or the Pod's ServiceAccount.
 ///
@@ -17,7 +18,9 @@ use super::connections::Connections;
 /// one. This one shares HTTP/2 connections and pings them. It does not retry and has no read
 /// timeout: callers use [`within`].
 pub async fn connect() -> anyhow::Result<Client> {
-    let config = Config::infer().await.map_err(|error| anyhow!("cannot find the cluster: {}", first_line(&error)))?;
+    let mut config =
+        Config::infer().await.map_err(|error| anyhow!("cannot find the cluster: {}", first_line(&error)))?;
+    let bearer = Bearer::take_file(&mut config.auth_info)?.map(std::sync::Arc::new);
 
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
@@ -38,7 +41,10 @@ pub async fn connect() -> anyhow::Result<Client> {
         .layer(config.extra_headers_layer()?)
         .map_request(identify)
         .map_err(BoxError::from)
-        .service_fn(move |request| connections.send(request));
+        .service_fn(move |request| match &bearer {
+            Some(bearer) => connections.send(bearer.authorize(request, jiff::Timestamp::now())),
+            None => connections.send(request),
+        });
     Ok(Client::new(service, config.default_namespace))
 }
 

@@ -7,3 +7,4 @@ pub mod discovery;
 pub mod events;
 pub mod objects;
 pub mod pages;
+pub mod token;

@@ -99,7 +99,8 @@ fn cascades_by_default() -> bool {
 
 impl Config {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
-        std::fs::read_to_string(path)
+        std::fs::File::open(path)
+            .and_then(|file| std::io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(file)))
             .map_err(anyhow::Error::from)
             .and_then(|text| Self::parse(&text))
             .with_context(|| format!("cannot load the configuration {}", path.display()))

@@ -2,7 +2,9 @@
 
 mod check;
 mod confirm;
+mod kubeconfig;
 mod list;
+mod selection;
 
 use serde_json::Value;
 

@@ -1,5 +1,6 @@
 //! What `holdfast serve` does with bad settings, and with no cluster.
 
+use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 
 use serde_json::json;
@@ -91,4 +92,24 @@ fn a_kubeconfig_that_cannot_be_parsed_is_refused_in_one_line_that_quotes_no_toke
     files.write("kubeconfig", "clusters: 7\nusers: [{name: test, user: {token: do-not-print}}]\n");
     let stderr = refuses(files.serve(&[]).env("KUBECONFIG", "kubeconfig"), &["cannot find the cluster", "kubeconfig"]);
     assert!(!stderr.contains("do-not-print"), "{stderr}");
+}
+
+#[test]
+fn a_token_file_may_end_in_a_newline() {
+    let files = Files::new();
+    let api_server = TcpListener::bind("127.0.0.1:0").unwrap();
+    api_server.set_nonblocking(true).unwrap();
+    let kubeconfig = json!({
+        "clusters": [{"name": "test", "cluster": {"server": format!("http://{}", api_server.local_addr().unwrap())}}],
+        "users": [{"name": "test", "user": {"tokenFile": "token"}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "current-context": "test",
+    });
+    files.write("kubeconfig", &kubeconfig.to_string());
+    files.write("token", "dummy\n");
+    let _server = files.serve(&[]).env("KUBECONFIG", "kubeconfig").spawn(&files.dir.path().join("log"));
+
+    let (call, _) = crate::sandbox::eventually("the cluster is asked", || api_server.accept());
+    let mut head = BufReader::new(call).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+    assert!(head.any(|line| line == "authorization: Bearer dummy"));
 }

@@ -143,6 +143,7 @@ impl ControlPlane {
                 "kubeConfigFile": self.write("webhook-users.json", webhook_users.to_string()),
             }}],
         });
+        self.write("client-ca.crt", self.authority.pem());
         self.write("admission.json", admission.to_string());
         self.write("audit-policy.json", audit::policy().to_string());
 
@@ -199,7 +200,7 @@ impl ControlPlane {
         let flags = format!(
             "--etcd-servers=http://{etcd} --bind-address={ip} --advertise-address={ip} --secure-port={API_PORT}
              --endpoint-reconciler-type=none --service-cluster-ip-range=127.{network}.16.0/20
-             --tls-cert-file=apiserver.crt --tls-private-key-file=apiserver.key
+             --tls-cert-file=apiserver.crt --tls-private-key-file=apiserver.key --client-ca-file=client-ca.crt
              --token-auth-file=tokens.csv --authorization-mode=RBAC --admission-control-config-file=admission.json
              --service-account-issuer=https://kubernetes.default.svc
              --service-account-key-file=tokens.pub --service-account-signing-key-file=tokens.key

@@ -9,8 +9,9 @@ use kube::core::Status;
 use serde::Serialize;
 
 use crate::cli::output::{self, BAD, DOUBTFUL, Format, GOOD};
+use crate::cli::selection::{self, Unserved};
 use crate::cli::session::{self, Session};
-use crate::cli::target::{self, Target};
+use crate::cli::target::Target;
 use crate::report::causes::{self, Cause};
 
 /// Each check of a namespace has the server list every resource, so few run at once.
@@ -20,7 +21,7 @@ const CONCURRENT_CHECKS: usize = 4;
 #[command(after_help = "Exit status: 0 if every deletion would pass, 1 if one would be refused, 2 on an error.")]
 pub struct Args {
     #[command(flatten)]
-    targets: target::Args,
+    targets: selection::Args,
     /// What becomes of dependents, as in kubectl delete
     #[arg(long, value_enum, default_value_t)]
     cascade: Propagation,
@@ -41,18 +42,21 @@ pub enum Propagation {
 }
 
 /// Ordered by which decides the exit status: a refusal settles the question that an unreviewed object leaves open.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
     Passes,
     Unreviewed,
     Refused,
     NotFound,
+    #[default]
     Error,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Checked {
+    /// Unknown for a kind that the cluster does not serve.
+    #[serde(skip_serializing_if = "String::is_empty")]
     resource: String,
     kind: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -68,12 +72,18 @@ pub struct Checked {
 }
 
 pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode> {
-    let written = args.targets.read()?;
+    let selection = args.targets.read()?;
     let session = Session::open(cluster).await?;
-    let targets = written.resolve(&session)?;
+    let targets = selection.resolve(&session).await?;
+    if !args.ignore_not_found {
+        selection.require_a_match(targets.len())?;
+    }
 
     let progress = output::progress("Checking", targets.len());
-    let checks = stream::iter(&targets).map(|target| check(&session, target, args.cascade));
+    let checks = stream::iter(&targets).map(async |target| match target {
+        Ok(target) => check(&session, target, args.cascade).await,
+        Err(unserved) => Checked::unserved(unserved),
+    });
     let mut checked: Vec<_> = checks.buffered(CONCURRENT_CHECKS).inspect(|_| progress.inc(1)).collect().await;
     drop(progress);
     for missing in checked.iter_mut().filter(|it| args.ignore_not_found && it.verdict == Verdict::NotFound) {
@@ -82,7 +92,7 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
 
     match args.output {
         Format::Json => output::json(&checked)?,
-        Format::Text => targets.iter().zip(&checked).for_each(|(target, checked)| checked.print(target)),
+        Format::Text => checked.iter().for_each(Checked::print),
     }
     Ok(ExitCode::from(match checked.iter().map(|checked| checked.verdict).max() {
         None | Some(Verdict::Passes) => 0,
@@ -97,11 +107,7 @@ pub async fn check(session: &Session, target: &Target, propagation: Propagation)
         kind: target.resource.kind.clone(),
         namespace: target.namespace.clone(),
         name: target.name.clone(),
-        verdict: Verdict::Error,
-        message: String::new(),
-        blockers: Vec::new(),
-        omitted: 0,
-        warnings: Vec::new(),
+        ..Checked::default()
     };
     let propagation = match propagation {
         Propagation::Background => PropagationPolicy::Background,
@@ -131,6 +137,17 @@ pub async fn check(session: &Session, target: &Target, propagation: Propagation)
 }
 
 impl Checked {
+    fn unserved(unserved: &Unserved) -> Self {
+        Self {
+            kind: unserved.manifest.kind.clone(),
+            namespace: unserved.manifest.namespace.clone(),
+            name: unserved.manifest.name.clone(),
+            verdict: if unserved.api_is_down { Verdict::Error } else { Verdict::NotFound },
+            message: unserved.message(),
+            ..Self::default()
+        }
+    }
+
     fn read_failure(&mut self, status: Status) {
         for cause in status.details.into_iter().flat_map(|details| details.causes) {
             match cause.reason.as_str() {
@@ -149,7 +166,8 @@ impl Checked {
         self.message = status.message;
     }
 
-    fn print(&self, target: &Target) {
+    fn print(&self) {
+        let target = output::name(&self.kind, self.namespace.as_deref(), &self.name);
         let message = &self.message;
         match self.verdict {
             Verdict::Passes if message.is_empty() => println!("{target}: {GOOD}passes{GOOD:#}"),

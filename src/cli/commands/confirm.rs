@@ -16,9 +16,10 @@ use serde_json::{Value, json};
 
 use super::check::{self, Propagation, Verdict};
 use crate::cli::output::{self, Format, SHOWN};
+use crate::cli::selection;
 use crate::cli::session::{self, CONCURRENT_CALLS, Refused, Session};
 use crate::cli::survey;
-use crate::cli::target::{self, Target};
+use crate::cli::target::Target;
 use crate::cluster::client::status_code;
 use crate::guard::confirmation::{self, Problem};
 use crate::guard::gardener;
@@ -29,7 +30,7 @@ use crate::report::causes::{self, Identity};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    targets: target::Args,
+    targets: selection::Args,
     /// Take in every protected object that the deletion would destroy
     #[arg(long)]
     cascade: bool,
@@ -53,9 +54,9 @@ struct Change {
 }
 
 pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode> {
-    let written = args.targets.read()?;
+    let selection = args.targets.read()?;
     let session = Session::open(cluster).await?;
-    let targets = written.resolve(&session)?;
+    let (targets, all_found) = selection.existing(&session).await?;
 
     let mut done: Vec<Change> = Vec::new();
     // A denial may not carry every blocker, so a cascade is asked about until nothing new comes up.
@@ -90,7 +91,7 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
         Format::Json => output::json(&done)?,
         Format::Text => println!("{}", summary(&done, args.revoke)),
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(ExitCode::from(if all_found { 0 } else { 2 }))
 }
 
 /// The confirmations that one object needs.
@@ -176,7 +177,7 @@ async fn apply(session: &Session, changes: &[Change]) -> anyhow::Result<()> {
     let username = if signs { session.username().await? } else { String::new() };
     let progress = output::progress("Writing", changes.len());
     let write = async |change: &Change| {
-        let target = Target::of(&change.object, session)?;
+        let target = Target::of(&change.object, &session.catalog)?;
         // The UID makes the patch fail on a namesake that has taken the object's place.
         let metadata =
             json!({ "uid": change.object.uid, "annotations": change.annotations(&username, Timestamp::now()) });

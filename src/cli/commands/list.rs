@@ -60,8 +60,8 @@ enum Enforcement {
 pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode> {
     let session = Session::open(cluster).await?;
     let namespace = (!args.all_namespaces).then_some(session.namespace.as_str());
-    if let Some(namespace) = namespace {
-        anyhow::ensure!(crate::model::syntax::is_dns_label(namespace), "{namespace:?} is not a namespace's name");
+    if namespace.is_some() {
+        session.require_namespace().await?;
     }
     let findings = survey::protected(&session, namespace, |it| it.namespaced || args.all_namespaces).await?;
     let aggregated = aggregated_groups(&session).await;
