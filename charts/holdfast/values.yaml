@@ -27,9 +27,11 @@ reconcilers:
   quotaExpiry:
     enabled: false
     dryRun: false
+    # Empty means every namespace.
+    namespaces: []
     # How long before its expiry a Shoot gets a warning Event.
     warnBefore: 24h
-    # The time left to a Shoot that a new quota finds already expired.
+    # The time left to a Shoot that a new quota finds already expired. It gets at least an hour.
     gracePeriod: 0s
   awsGC:
     enabled: false

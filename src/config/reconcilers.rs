@@ -31,9 +31,13 @@ impl Reconcilers {
 pub struct QuotaExpiry {
     pub enabled: bool,
     pub dry_run: bool,
+    /// Empty means every namespace.
+    #[serde(deserialize_with = "or_default")]
+    #[cfg_attr(test, schemars(with = "Vec<super::schema::DnsLabel>", extend("uniqueItems" = true)))]
+    pub namespaces: Vec<String>,
     /// How long before its expiry a Shoot gets a warning Event.
     pub warn_before: Duration,
-    /// The time left to a Shoot that a new quota finds already expired.
+    /// The time left to a Shoot that a new quota finds already expired. It gets at least an hour.
     pub grace_period: Duration,
 }
 
@@ -42,6 +46,7 @@ impl Default for QuotaExpiry {
         Self {
             enabled: false,
             dry_run: false,
+            namespaces: Vec::new(),
             warn_before: Duration::from_mins(24 * 60),
             grace_period: Duration::default(),
         }

@@ -66,9 +66,9 @@ impl<T> Objects<T> {
         narrowed
     }
 
-    /// Narrows what a `Controller` watches to one namespace and a label selector. Either may be empty.
-    pub fn watching(&self, namespace: &str, labels: &str) -> Self {
-        Self { watched_labels: labels.to_owned(), ..self.in_namespaces(&[namespace.to_owned()]) }
+    /// Narrows what a `Controller` watches to a label selector.
+    pub fn labelled(self, selector: &str) -> Self {
+        Self { watched_labels: selector.to_owned(), ..self }
     }
 
     pub fn api<K>(&self, namespace: &str) -> Api<K>

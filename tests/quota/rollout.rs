@@ -1,4 +1,4 @@
-//! Turning the reconciler on: its rights, APIs that come and go, a dry run, and the grace period.
+//! Turning the reconciler on: its rights and namespaces, APIs that come and go, a dry run, and the grace period.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -26,12 +26,12 @@ fn the_chart_grants_nothing_when_off_and_no_write_in_a_dry_run() {
 
 /// One control plane serves all the stages, since each reconfigures the server.
 #[test]
-fn it_waits_for_its_apis_previews_in_a_dry_run_grants_grace_and_holds_still_in_an_outage() {
+fn it_waits_for_its_apis_previews_in_a_dry_run_grants_grace_keeps_to_its_namespaces_and_holds_still_in_an_outage() {
     // Narrow reads show that the reconciler's own role is enough.
     let values = |settings| merged(enabled(settings), json!({"protection": {"watchedResources": ["configmaps"]}}));
     let sandbox = Sandbox::bare();
     sandbox.release(Helm::V4).install(&values(json!({"dryRun": true, "gracePeriod": "6h"}))).ok();
-    sandbox.start_replicas(&Launch::default());
+    sandbox.start_replicas(&launch());
 
     waits_for_its_api(&sandbox);
     let project = Project::with_trial(&sandbox);
@@ -39,9 +39,7 @@ fn it_waits_for_its_apis_previews_in_a_dry_run_grants_grace_and_holds_still_in_a
 
     let before = hours_from_now(6);
     sandbox.release(Helm::V4).upgrade(&values(json!({"gracePeriod": "6h"}))).ok();
-    sandbox.replica().signal(Signal::TERM);
-    eventually("the replica has left", || sandbox.replicas().is_empty());
-    sandbox.start_replicas(&Launch::default());
+    restart(&sandbox);
     project.await_deletion(&due);
     project.await_expiry(&new, days_after_creation(&new, 1));
     project.await_event(&old, "GraceGranted", "older than its Quota allows");
@@ -49,7 +47,34 @@ fn it_waits_for_its_apis_previews_in_a_dry_run_grants_grace_and_holds_still_in_a
     assert!(before <= grace_ends && grace_ends < hours_from_now(7), "{grace_ends}");
 
     follows_an_optional_api(&sandbox, &project);
+    sandbox.release(Helm::V4).upgrade(&values(json!({"namespaces": [project.namespace]}))).ok();
+    restart(&sandbox);
+    keeps_to_its_namespaces(&sandbox, &project);
     holds_still_while_quotas_cannot_be_read(&sandbox, &project);
+}
+
+/// A replica that leaves in good order releases the Lease, so its successor need not wait.
+fn restart(sandbox: &Sandbox) {
+    sandbox.replica().signal(Signal::TERM);
+    eventually("the replica has left", || sandbox.replicas().is_empty());
+    sandbox.start_replicas(&launch());
+}
+
+fn launch() -> Launch {
+    Launch::default().arg("--shutdown-delay=0s")
+}
+
+/// The Quota lies outside them, as a trial Quota does in a real garden.
+fn keeps_to_its_namespaces(sandbox: &Sandbox, chosen: &Project) {
+    let other = Project::with_trial(sandbox);
+    let outside = other.shoot("outside", expiring(hours_from_now(-1)));
+    chosen.binding("SecretBinding", "shared", json!([{"name": "trial", "namespace": other.namespace}]));
+    let inside =
+        chosen.shoot("inside", merged(expiring(hours_from_now(-1)), json!({"spec": {"secretBindingName": "shared"}})));
+    chosen.await_deletion(&inside);
+    other.assert_untouched(&outside);
+    let holdfast = other.admin.impersonate(&format!("system:serviceaccount:{NAMESPACE}:{NAME}"), &[]);
+    assert_eq!(holdfast.patch(&outside, json!({})).code, 403);
 }
 
 fn waits_for_its_api(sandbox: &Sandbox) {

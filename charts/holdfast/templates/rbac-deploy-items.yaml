@@ -31,11 +31,6 @@
 
 {{- with (.Values.reconcilers).deployItems }}
 {{- if .enabled }}
-{{- $role := dict "root" $ "name" "deploy-items" "rules" (include "holdfast.deployItemsRules" .) }}
-{{- range .namespaces }}
-{{ include "holdfast.namespacedRbac" (set $role "namespace" .) }}
-{{- else }}
-{{ include "holdfast.clusterRbac" $role }}
-{{- end }}
+{{ include "holdfast.scopedRbac" (dict "root" $ "name" "deploy-items" "namespaces" .namespaces "rules" (include "holdfast.deployItemsRules" .)) }}
 {{- end }}
 {{- end }}

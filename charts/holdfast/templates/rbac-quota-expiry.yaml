@@ -1,14 +1,10 @@
-{{- define "holdfast.quotaExpiryRules" }}
+{{- define "holdfast.shootRules" }}
 - apiGroups: [core.gardener.cloud]
-  resources: [shoots, secretbindings, quotas]
+  resources: [shoots, secretbindings]
   verbs: [get, list, watch]
 - apiGroups: [security.gardener.cloud]
   resources: [credentialsbindings]
   verbs: [get, list, watch]
-{{- /* For the namespace selectors of protection rules. */}}
-- apiGroups: [""]
-  resources: [namespaces]
-  verbs: [get]
 {{- if not .dryRun }}
 - apiGroups: [core.gardener.cloud]
   resources: [shoots]
@@ -16,8 +12,25 @@
 {{- end }}
 {{- end }}
 
+{{- /* A binding may name a Quota in any namespace, and protection rules select namespaces. */ -}}
+{{- define "holdfast.quotaRules" }}
+- apiGroups: [core.gardener.cloud]
+  resources: [quotas]
+  verbs: [get, list, watch]
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get]
+{{- end }}
+
 {{- with (.Values.reconcilers).quotaExpiry }}
 {{- if .enabled }}
-{{ include "holdfast.clusterRbac" (dict "root" $ "name" "quota-expiry" "rules" (include "holdfast.quotaExpiryRules" .)) }}
+{{- $shoots := include "holdfast.shootRules" . }}
+{{- $everywhere := include "holdfast.quotaRules" . }}
+{{- if .namespaces }}
+{{ include "holdfast.scopedRbac" (dict "root" $ "name" "quota-expiry" "namespaces" .namespaces "rules" $shoots) }}
+{{- else }}
+{{- $everywhere = print $everywhere $shoots }}
+{{- end }}
+{{ include "holdfast.clusterRbac" (dict "root" $ "name" "quota-expiry" "rules" $everywhere) }}
 {{- end }}
 {{- end }}

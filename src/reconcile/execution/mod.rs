@@ -34,7 +34,7 @@ mod timeout;
 mod turns;
 mod yaml;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use kube::api::ObjectMeta;
@@ -63,21 +63,11 @@ struct WatchedExecution {
 
 pub async fn run(task: Task, settings: DeployItems) -> anyhow::Result<()> {
     let landscaper = Landscaper::discover(&task).await?;
-    let turns = Turns::new();
-    let mut namespaces: BTreeSet<&str> = settings.namespaces.iter().map(String::as_str).collect();
-    if namespaces.is_empty() || namespaces.contains("") {
-        namespaces = BTreeSet::from([""]);
-    }
-    let controllers: Vec<_> =
-        namespaces.into_iter().map(|namespace| control(&task, &landscaper, &turns, namespace)).collect();
-    futures::future::try_join_all(controllers).await.map(drop)
-}
-
-/// An empty `namespace` means all of them.
-async fn control(task: &Task, landscaper: &Landscaper, turns: &Turns, namespace: &str) -> anyhow::Result<()> {
-    let executions = task.objects::<WatchedExecution>(landscaper.executions.resource.clone()).watching(namespace, "");
-    let mut controller = Controller::filtered(task, &executions, needs_pass).limits(CONCURRENT_PASSES, PASS_DEADLINE);
-    let items = task.objects::<WatchedItem>(landscaper.items.resource.clone()).watching(namespace, MANAGED_BY);
+    let executions = task.objects::<WatchedExecution>(landscaper.executions.resource.clone());
+    let executions = executions.in_namespaces(&settings.namespaces);
+    let mut controller = Controller::filtered(&task, &executions, needs_pass).limits(CONCURRENT_PASSES, PASS_DEADLINE);
+    let items = task.objects::<WatchedItem>(landscaper.items.resource.clone());
+    let items = items.labelled(MANAGED_BY).in_namespaces(&settings.namespaces);
     let dry_run = task.dry_run;
     let watched = controller.watch(&items, move |item| {
         // A dry run lists in every pass, and may stand beside a controller that keeps items busy.
@@ -85,7 +75,7 @@ async fn control(task: &Task, landscaper: &Landscaper, turns: &Turns, namespace:
     });
     let executions = &Executions {
         landscaper,
-        turns,
+        turns: Turns::new(),
         dry_run,
         watched_executions: controller.cache(),
         watched,
@@ -102,9 +92,9 @@ fn needs_pass(before: &View<WatchedExecution>, after: &View<WatchedExecution>) -
     before.status != after.status || unversioned(before) != unversioned(after)
 }
 
-struct Executions<'a> {
-    landscaper: &'a Landscaper,
-    turns: &'a Turns,
+struct Executions {
+    landscaper: Landscaper,
+    turns: Turns,
     dry_run: bool,
     watched_executions: Cache<WatchedExecution>,
     watched: Cache<WatchedItem>,
@@ -112,7 +102,7 @@ struct Executions<'a> {
     open: Mutex<HashMap<Key, KnownExecution>>,
 }
 
-impl Executions<'_> {
+impl Executions {
     async fn reconcile(&self, seen: &View<WatchedExecution>, pass: &Pass) -> anyhow::Result<()> {
         let key = Key::of(seen);
         let kept = self.open.lock().remove(&key);
@@ -125,9 +115,9 @@ impl Executions<'_> {
         let Some(seen) = self.watched_executions.get(&key) else { return Ok(()) };
         let Some(mut known) = self.recall(&seen, kept).await? else { return Ok(()) };
         if self.dry_run {
-            return dry_run::report(self.landscaper, &known.execution, pass).await;
+            return dry_run::report(&self.landscaper, &known.execution, pass).await;
         }
-        let result = Job { landscaper: self.landscaper, watched: &self.watched, turn: &turn, pass, known: &mut known }
+        let result = Job { landscaper: &self.landscaper, watched: &self.watched, turn: &turn, pass, known: &mut known }
             .run()
             .await;
         if known.execution.status.jobs.is_open() && known.execution.has_finalizer(FINALIZER) {

@@ -3,37 +3,32 @@
 //! `kubectl replace` drops every annotation, so an extension can survive that only in memory.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::api::Shoot;
 use super::plan::expiry_ahead;
-use crate::controller::{Cache, Key, View};
+use crate::controller::View;
 
-pub struct LastSeen {
-    shoots: Cache<Shoot>,
-    /// With the Shoot's UID, since a namesake inherits nothing.
-    expiries: Mutex<HashMap<Key, (String, Timestamp)>>,
-}
+/// By UID, since a namesake inherits nothing.
+#[derive(Clone, Default)]
+pub struct LastSeen(Arc<Mutex<HashMap<String, Timestamp>>>);
 
 impl LastSeen {
-    pub fn new(shoots: Cache<Shoot>) -> Self {
-        Self { shoots, expiries: Mutex::default() }
-    }
-
     /// Notes the Shoot's expiry if it is yet to come, and returns the last one that was.
     pub fn update(&self, shoot: &View<Shoot>, now: Timestamp) -> Option<Timestamp> {
-        let (mut expiries, key) = (self.expiries.lock(), Key::of(shoot));
+        let mut expiries = self.0.lock();
         if let Some(expiry) = expiry_ahead(shoot, now) {
-            // A deleted Shoot gets no last pass, so those are dropped whenever the map is full.
+            // A deleted Shoot gets no last pass, so what has passed is dropped whenever the map is full.
             if expiries.len() == expiries.capacity() {
-                expiries.retain(|key, _| self.shoots.get(key).is_some());
+                expiries.retain(|_, expiry| *expiry > now);
                 let left = expiries.len();
                 expiries.reserve(left);
             }
-            expiries.insert(key.clone(), (shoot.uid().to_owned(), expiry));
+            expiries.insert(shoot.uid().to_owned(), expiry);
         }
-        expiries.get(&key).filter(|(uid, _)| uid == shoot.uid()).map(|&(_, expiry)| expiry)
+        expiries.get(shoot.uid()).copied()
     }
 }

@@ -37,15 +37,21 @@ pub struct Lifetimes {
 }
 
 impl Lifetimes {
-    /// Has `controller` pass over a Shoot whenever its binding or one of its Quotas changes.
-    pub async fn watch(task: &Task, controller: &mut Controller<Shoot>) -> Result<Self, ApiError> {
+    /// Has `controller` pass over a Shoot whenever its binding or one of its Quotas changes. Bindings lie in
+    /// the Shoots' `namespaces`, but they may name a Quota in any.
+    pub async fn watch(
+        task: &Task,
+        controller: &mut Controller<Shoot>,
+        namespaces: &[String],
+    ) -> Result<Self, ApiError> {
         let quotas = task.require(QUOTA).await?;
         let shoots = controller.cache().index(|shoot| shoot.binding().into_iter().map(|(_, key)| key).collect());
         let mut bindings = Vec::new();
         for kind in [SECRET_BINDING, CREDENTIALS_BINDING] {
             if let Some(live) = task.optional(kind).await? {
                 let shoots = shoots.clone();
-                let cache = controller.watch(&live, move |binding| shoots.referring_to(&Key::of(binding)));
+                let cache = controller
+                    .watch(&live.in_namespaces(namespaces), move |binding| shoots.referring_to(&Key::of(binding)));
                 bindings.push(CachedKind { kind, live, cache });
             }
         }

@@ -34,13 +34,20 @@ const PROTECTION_RECHECK: Duration = Duration::from_secs(60);
 
 pub async fn run(task: Task, (settings, reviewer): (QuotaExpiry, Reviewer)) -> anyhow::Result<()> {
     let shoots = task.require(SHOOT).await?;
-    let mut controller = Controller::filtered(&task, &shoots, matters);
+    let last_seen = LastSeen::default();
+    let watching = last_seen.clone();
+    let mut controller =
+        Controller::filtered(&task, &shoots.in_namespaces(&settings.namespaces), move |before, after| {
+            // An extension can be gone again before a pass has seen it.
+            watching.update(before, Timestamp::now());
+            matters(before, after)
+        });
     let expiry = &Expiry {
-        lifetimes: Lifetimes::watch(&task, &mut controller).await?,
-        last_seen: LastSeen::new(controller.cache()),
+        lifetimes: Lifetimes::watch(&task, &mut controller, &settings.namespaces).await?,
         deleter: Deleter { shoots: shoots.clone() },
         deletions: task.metric("quota_expiry_deletions", "Expired Shoots that were deleted"),
         states: task.metric("quota_expiry_shoots", "Shoots that expire soon, or have expired and are still there"),
+        last_seen,
         shoots,
         reviewer,
         settings,
