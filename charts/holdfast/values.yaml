@@ -52,6 +52,18 @@ reconcilers:
     # Empty means every namespace.
     namespaces: []
 
+# Refuses, with nothing labelled, what could not be given back: see docs/safeguards.md.
+safeguards:
+  enabled: false
+  # Or warn.
+  mode: enforce
+  # Younger claims, instances and Nodes do not count, so CI and previews pass.
+  minAge: 24h
+  # The namespaces that they cover.
+  namespaceSelector: {}
+  # Any of crds-in-use, namespaces-with-data, bound-volumes, owners-of-infrastructure and holdfast.
+  except: []
+
 image:
   # Build the image with `make image`, push it, and name it here.
   repository: holdfast

@@ -2,6 +2,7 @@
 
 mod duration;
 mod reconcilers;
+mod safeguards;
 #[cfg(test)]
 mod schema;
 mod selector;
@@ -28,6 +29,8 @@ pub struct Config {
     pub protection: Protection,
     #[serde(deserialize_with = "or_default")]
     pub reconcilers: Reconcilers,
+    #[serde(deserialize_with = "or_default")]
+    pub safeguards: safeguards::Safeguards,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

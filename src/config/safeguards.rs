@@ -1,0 +1,32 @@
+//! The key `safeguards`.
+
+use serde::Deserialize;
+
+use super::duration::Duration;
+use super::selector::Selector;
+use crate::model::{Mode, Safeguard, or_default};
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Safeguards {
+    pub enabled: bool,
+    pub mode: Mode,
+    pub min_age: Duration,
+    #[serde(deserialize_with = "or_default")]
+    pub namespace_selector: Selector,
+    #[serde(deserialize_with = "or_default")]
+    pub except: Vec<Safeguard>,
+}
+
+impl Default for Safeguards {
+    fn default() -> Self {
+        Self {
+            enabled: false,
+            mode: Mode::Enforce,
+            min_age: Duration::from_mins(24 * 60),
+            namespace_selector: Selector::default(),
+            except: Vec::new(),
+        }
+    }
+}
