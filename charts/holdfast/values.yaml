@@ -65,7 +65,7 @@ safeguards:
   except: []
 
 image:
-  # Build the image with `make image`, push it, and name it here.
+  # Push the image that `make dist` writes, and name it here.
   repository: holdfast
   # Defaults to the chart's appVersion.
   tag: ""
@@ -132,7 +132,12 @@ resources:
 podDisruptionBudget:
   enabled: true
 
+# A PriorityClass of Holdfast's own, so that other Pods cannot preempt it.
+priorityClass:
+  enabled: true
+# An existing class, in its place.
 priorityClassName: ""
+
 podAnnotations: {}
 podLabels: {}
 nodeSelector: {}

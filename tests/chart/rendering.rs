@@ -56,6 +56,19 @@ fn a_single_replica_gets_no_disruption_budget() {
 }
 
 #[test]
+fn the_pods_get_a_priority_class_of_their_own_unless_the_values_say_otherwise() {
+    for (values, class, made) in [
+        (json!({}), json!("holdfast"), 1),
+        (json!({"priorityClass": null}), json!("holdfast"), 1),
+        (json!({"priorityClassName": "ours"}), json!("ours"), 0),
+        (json!({"priorityClass": {"enabled": false}}), Value::Null, 0),
+    ] {
+        let objects = rendered(values);
+        assert_eq!((&pod(&objects)["spec"]["priorityClassName"], all(&objects, "PriorityClass").len()), (&class, made));
+    }
+}
+
+#[test]
 fn every_object_carries_the_name_label() {
     for object in rendered(merged(everything(), json!({"tls": {"mode": "cert-manager"}}))) {
         assert_eq!(object["metadata"]["labels"]["app.kubernetes.io/name"], "holdfast", "{object}");
@@ -137,6 +150,11 @@ fn cert_manager_issues_the_mounted_secret_from_a_ca_of_the_charts_own() {
     let authority = named("Certificate", &json!("holdfast-ca"));
     assert_eq!(named("Issuer", &serving["issuerRef"]["name"])["ca"]["secretName"], authority["secretName"]);
     assert_eq!(named("Issuer", &authority["issuerRef"]["name"]), json!({"selfSigned": {}}));
+
+    // With the instance label, Argo CD would prune them.
+    for certificate in [serving, authority] {
+        assert_eq!(certificate["secretTemplate"]["labels"], json!({"app.kubernetes.io/name": "holdfast"}));
+    }
 }
 
 #[test]

@@ -11,6 +11,11 @@
 {{- .Values.tls.secretName | default (printf "%s-tls" (include "holdfast.fullname" .)) -}}
 {{- end }}
 
+{{- define "holdfast.priorityClassName" -}}
+{{- $own := dig "enabled" true (.Values.priorityClass | default dict) | ternary (include "holdfast.fullname" .) "" -}}
+{{- .Values.priorityClassName | default $own -}}
+{{- end }}
+
 {{- define "holdfast.selectorLabels" -}}
 app.kubernetes.io/name: holdfast
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

@@ -1,3 +1,4 @@
+{{- /* The Secrets get no instance label: Argo CD would take them for its own, and prune them. */}}
 {{- if eq .Values.tls.mode "cert-manager" }}
 {{- $name := include "holdfast.fullname" . }}
 {{- $issuerRef := .Values.tls.issuerRef }}
@@ -29,8 +30,7 @@ spec:
   privateKey: {algorithm: ECDSA, rotationPolicy: Never}
   secretName: {{ $name }}-ca
   secretTemplate:
-    labels:
-      {{- include "holdfast.selectorLabels" . | nindent 6 }}
+    labels: {app.kubernetes.io/name: holdfast}
   issuerRef:
     kind: Issuer
     name: {{ $name }}-self-signed
@@ -57,8 +57,7 @@ spec:
   privateKey: {algorithm: ECDSA, rotationPolicy: Always}
   secretName: {{ include "holdfast.tlsSecretName" . | quote }}
   secretTemplate:
-    labels:
-      {{- include "holdfast.selectorLabels" . | nindent 6 }}
+    labels: {app.kubernetes.io/name: holdfast}
   issuerRef:
     {{- toYaml $issuerRef | nindent 4 }}
 {{- end }}
