@@ -10,12 +10,13 @@ UP_FEATURES := $(if $(AWS),,$(LEAN))
 SANDBOX := --locked --example sandbox
 SERVER := $(if $(HOLDFAST_BIN),,--bin holdfast)
 INSTALL := tests/sandbox/install-tools.sh
+TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: help demo test lint up down bench image tools
+.PHONY: help demo test test-nodes test-oldest lint up down bench dist image tools
 .NOTPARALLEL:
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-6s %s\n", $$1, $$2 }'
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-11s %s\n", $$1, $$2 }'
 
 demo: ## Show refusals and confirmed deletions on a throwaway control plane
 	@$(INSTALL) cluster
@@ -26,12 +27,21 @@ test: tools ## Run every test, or those whose name has FILTER
 	cargo test --locked --no-fail-fast -- --test-threads=4 $(FILTER)
 	$(if $(FILTER),,cargo test --locked $(LEAN) --test without_aws)
 
+test-nodes: dist ## Run the image and the chart under real kubelets; needs root, or sudo
+	@$(INSTALL) nodes
+	cargo build --locked $(LEAN) --example nodes
+	exec $(if $(filter 0,$(shell id -u)),,sudo) setpriv --pdeathsig KILL tests/nodes/run.sh "$(TARGET)/debug/examples/nodes"
+
+test-oldest: ## Run the admission tests, or FILTER, on the oldest Kubernetes that the chart claims
+	@$(INSTALL) oldest
+	KUBERNETES_BIN="$$PWD/.local/oldest/bin" $(MAKE) test FILTER="$(or $(FILTER),admission::)"
+
 lint: ## Check formatting, Rust with and without AWS, the shell scripts and the chart
 	@$(INSTALL) cluster lint
 	cargo fmt --check
 	cargo clippy --locked --all-targets $(LEAN) -- --deny warnings
 	cargo clippy --locked --all-targets -- --deny warnings
-	.local/bin/shellcheck .ci/run $(wildcard certs/*.sh tests/*/*.sh)
+	.local/bin/shellcheck .ci/run $(wildcard certs/*.sh packaging/*.sh tests/*/*.sh)
 	.local/bin/helm lint --strict --quiet charts/holdfast
 
 up: ## Leave a sandbox running; takes VALUES=file, HOLDFAST_BIN=path and AWS=1
@@ -48,8 +58,13 @@ bench: ## Measure the release build against its targets, or only ROWS
 	@$(INSTALL) cluster
 	cargo bench --locked $(LEAN) --bench performance -- $(ROWS)
 
-image: ## Build the container image, named IMAGE
-	docker build --tag "$(IMAGE)" .
+dist: ## Write the image, the chart and the command to dist/; takes CARGO_FLAGS or HOLDFAST_BIN
+	@$(INSTALL) cluster
+	$(if $(HOLDFAST_BIN),,cargo build --locked --release $(CARGO_FLAGS))
+	PATH="$$PWD/.local/bin:$$PATH" packaging/dist.sh "$${HOLDFAST_BIN:-$(TARGET)/release/holdfast}" dist
+
+image: ## Build the same image with Docker, named IMAGE; takes CARGO_FLAGS and DOCKER_FLAGS
+	docker build --tag "$(IMAGE)" --build-arg CARGO_FLAGS="$(CARGO_FLAGS)" $(DOCKER_FLAGS) .
 
 tools: ## Install what the tests run into .local, the last release included
 	@$(INSTALL) cluster helm3 moto prometheus

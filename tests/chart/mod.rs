@@ -1,6 +1,7 @@
 //! The chart: what it renders, and what a real API server and the real server make of that.
 
 mod alerts;
+mod dist;
 mod installed;
 mod network;
 mod rendering;

@@ -45,14 +45,15 @@ impl Traffic {
         self.workers.push((rounds, worker));
     }
 
-    /// Waits for a few more rounds of every worker, and asserts that no request has failed so far.
+    /// Waits for a few more rounds of every worker, and asserts that no request has failed so far. Returns their sum.
     #[track_caller]
-    pub fn flow(&self) {
+    pub fn flow(&self) -> usize {
         for (rounds, worker) in &self.workers {
             let target = rounds.load(Relaxed) + 3;
             eventually("the traffic flows", || worker.is_finished() || rounds.load(Relaxed) >= target);
             assert!(!worker.is_finished(), "a request failed");
         }
+        self.workers.iter().map(|(rounds, _)| rounds.load(Relaxed)).sum()
     }
 }
 

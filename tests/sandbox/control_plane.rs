@@ -29,25 +29,36 @@ const CONTROLLERS: &str = "namespace,garbagecollector,serviceaccount,serviceacco
     deployment,replicaset,statefulset,replicationcontroller,job,ttl-after-finished,endpoint,endpointslice,\
     persistentvolume-binder,pvc-protection,pv-protection,ephemeral-volume";
 
+/// What a cluster with nodes needs otherwise. These flags come last, so they win.
+#[derive(Default)]
+pub struct Variation {
+    /// More names for the API server's certificate.
+    pub api_server_names: &'static [&'static str],
+    pub api_server: &'static str,
+    pub controllers: &'static str,
+}
+
 /// Fields drop in order: processes first, then their files, then their addresses.
 pub struct ControlPlane {
     /// In the order of their start.
     processes: Mutex<Vec<Process>>,
     clients: HashMap<&'static str, Client>,
     authority: Authority,
+    variation: Variation,
     dir: TempDir,
     network: u8,
     _claim: TcpListener,
 }
 
 impl ControlPlane {
-    pub fn start() -> Self {
+    pub fn start(variation: Variation) -> Self {
         let (network, _claim) = eventually("a loopback network is free", || {
             let network = fastrand::u8(1..=254);
             TcpListener::bind(SocketAddr::from(([127, network, 0, 1], CLAIM_PORT))).map(|claim| (network, claim))
         });
         let (processes, clients) = Default::default();
-        let mut plane = Self { processes, clients, authority: Authority::generate(), dir: scratch(), network, _claim };
+        let authority = Authority::generate();
+        let mut plane = Self { processes, clients, authority, variation, dir: scratch(), network, _claim };
         plane.write_keys();
         plane.add_users();
         plane.start_etcd();
@@ -128,7 +139,8 @@ impl ControlPlane {
 
     fn write_keys(&self) {
         // 127.0.0.1 is where a relay in front of the API server listens.
-        let pair = self.authority.issue(&["kube-apiserver", &self.api_address().ip().to_string(), "127.0.0.1"]);
+        let names = ["kube-apiserver", &self.api_address().ip().to_string(), "127.0.0.1"];
+        let pair = self.authority.issue(&[&names, self.variation.api_server_names].concat());
         let identity = json!({
             "client-certificate": self.write("apiserver.crt", pair.certificate),
             "client-key": self.write("apiserver.key", pair.key),
@@ -174,8 +186,12 @@ impl ControlPlane {
     /// Runs a tool in the control plane's directory, with flags separated by white space.
     fn spawn(&self, name: &str, flags: &str) -> Process {
         let flags: Vec<_> = flags.split_whitespace().collect();
+        let program = match std::env::var_os("KUBERNETES_BIN") {
+            Some(other_version) if name.starts_with("kube-") => Path::new(&other_version).join(name),
+            _ => tool(name),
+        };
         // Trades memory for CPU time, which several control planes on one machine run out of first.
-        let mut run = Run::new(tool(name), &flags).dir(self.dir()).env("GOGC", "200");
+        let mut run = Run::new(program, &flags).dir(self.dir()).env("GOGC", "200");
         if cfg!(target_arch = "aarch64") {
             run = run.env("ETCD_UNSUPPORTED_ARCH", "arm64");
         }
@@ -204,8 +220,9 @@ impl ControlPlane {
              --token-auth-file=tokens.csv --authorization-mode=RBAC --admission-control-config-file=admission.json
              --service-account-issuer=https://kubernetes.default.svc
              --service-account-key-file=tokens.pub --service-account-signing-key-file=tokens.key
-             --audit-policy-file=audit-policy.json --audit-log-path={} --audit-log-maxsize=10000",
-            audit::LOG
+             --audit-policy-file=audit-policy.json --audit-log-path={} --audit-log-maxsize=10000 {}",
+            audit::LOG,
+            self.variation.api_server
         );
         let server = self.spawn("kube-apiserver", &flags);
         server.wait_until("the API server is ready", || self.client("admin").request("GET", "/readyz", None).is_ok());
@@ -216,7 +233,8 @@ impl ControlPlane {
         let flags = format!(
             "--kubeconfig=admin.kubeconfig --secure-port=0 --leader-elect=false --controllers={CONTROLLERS}
              --use-service-account-credentials --service-account-private-key-file=tokens.key
-             --kube-api-qps=1000 --kube-api-burst=2000"
+             --kube-api-qps=1000 --kube-api-burst=2000 {}",
+            self.variation.controllers
         );
         self.processes.lock().extend([api_server, self.spawn("kube-controller-manager", &flags)]);
     }

@@ -5,6 +5,8 @@
 #   install-tools.sh helm3        Helm 3, as `helm3`
 #   install-tools.sh moto         the AWS emulator, with a Python of its own
 #   install-tools.sh prometheus   Prometheus, for the chart's alerts
+#   install-tools.sh oldest       the control plane of the oldest Kubernetes that the chart claims
+#   install-tools.sh nodes        containerd and the rest of a node, from the machine's apt sources
 #   install-tools.sh lint         ShellCheck
 set -eu
 
@@ -50,6 +52,31 @@ expose() {
     ln -sf "../$1/bin/$2" "$local_dir/bin/${3:-$2}"
 }
 
+# conda-forge lacks these. They are only unpacked, so no service starts and the machine's own packages stay as they are.
+unpack_node() (
+    packages="containerd runc containernetworking-plugins busybox-static nftables
+        libnftables1 libnftnl11 libxtables12 libmnl0 libjansson4 libedit2 libbsd0"
+    prefix=$local_dir/nodes
+    [ "$(cat "$prefix/pins" 2>/dev/null)" = "$packages" ] && return
+    command -v apt-get >/dev/null || { echo "the test under real kubelets needs Debian's packages" >&2 && exit 1; }
+    echo "Unpacking containerd, runc, nftables and busybox into .local/nodes" >&2
+    rm -rf "$prefix"
+    mkdir -p "$prefix/apt/lists/partial" "$prefix/bin" "$prefix/lib" "$prefix/cni"
+    cd "$prefix/apt"
+    set -- -qq -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD" -o APT::Sandbox::User="$(id -un)"
+    apt-get "$@" update
+    # shellcheck disable=SC2086 # The packages are separate words.
+    apt-get "$@" download $packages
+    for package in *.deb; do dpkg -x "$package" files; done
+    for program in containerd containerd-shim-runc-v2 ctr runc nft busybox; do
+        cp "$(find files -type f -path "*bin/$program")" ../bin
+    done
+    cp files/usr/lib/*/lib*.so.* ../lib
+    cp files/usr/lib/cni/ptp files/usr/lib/cni/host-local files/usr/lib/cni/loopback ../cni
+    rm -rf "$prefix/apt"
+    echo "$packages" >"$prefix/pins"
+)
+
 mkdir -p "$local_dir/bin"
 for group in "$@"; do
     case $group in
@@ -68,6 +95,8 @@ for group in "$@"; do
         install prometheus "prometheus=2.34.0"
         expose prometheus prometheus
         ;;
+    oldest) install oldest "kubernetes-server=1.30.3" ;;
+    nodes) unpack_node ;;
     lint)
         install lint "shellcheck=0.11.0"
         expose lint shellcheck

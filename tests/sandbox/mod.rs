@@ -42,7 +42,7 @@ pub use self::http::{Http, Reply};
 pub use audit::Call;
 pub use authority::Authority;
 pub use client::Client;
-use control_plane::ControlPlane;
+use control_plane::{ControlPlane, Variation};
 pub use helm::{Helm, Release, render};
 pub use kubelet::Launch;
 pub use objects::{
@@ -82,7 +82,10 @@ impl Sandbox {
 
     /// A control plane with nothing installed.
     pub fn bare() -> Self {
-        let plane = ControlPlane::start();
+        Self::on(ControlPlane::start(Variation::default()))
+    }
+
+    pub fn on(plane: ControlPlane) -> Self {
         Self { replicas: Mutex::default(), forwarder: Mutex::default(), namespaces: AtomicUsize::new(0), plane }
     }
 
@@ -358,9 +361,9 @@ pub fn runtime() -> &'static tokio::runtime::Runtime {
     &RUNTIME
 }
 
-/// A path in the checkout.
+/// A path in the checkout, or in the copy of it that the nodes get.
 pub fn repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+    std::env::var_os("CARGO_MANIFEST_DIR").map_or(env!("CARGO_MANIFEST_DIR").into(), PathBuf::from).join(path)
 }
 
 /// A part of the last release: `holdfast` or `charts/holdfast`.
