@@ -27,6 +27,13 @@ impl Cluster {
         let number = (0..).find(|number| TAKEN.lock().insert(*number)).unwrap();
         let sandbox = Sandbox::shared(&format!("faults-{number}"), Sandbox::bare);
         let admin = sandbox.admin();
+        admin.delete(&object(
+            "admissionregistration.k8s.io/v1",
+            "ValidatingAdmissionPolicyBinding",
+            "",
+            "holdfast-guard",
+        ));
+        eventually("Holdfast is not guarded", || admin.dry_run(&webhook_configuration()).code != 403);
         admin.delete(&webhook_configuration());
         admin.helm(&["uninstall", NAME, "--namespace", NAMESPACE, "--ignore-not-found"]).ok();
         admin.request("DELETE", &admin.collection_path("v1", "Secret", NAMESPACE), None);

@@ -6,6 +6,7 @@ mod outage;
 mod overload;
 mod priority;
 mod restarts;
+mod self_guard;
 mod startup;
 
 mod cluster;
