@@ -36,6 +36,8 @@ reconcilers:
   awsGC:
     enabled: false
     dryRun: false
+    # Empty means every namespace.
+    namespaces: []
     # Where CAPA keeps the Secrets of static identities.
     identityNamespace: capa-system
     deleteVolumes: false
@@ -44,6 +46,8 @@ reconcilers:
   azureGroups:
     enabled: false
     dryRun: false
+    # Empty means every namespace.
+    namespaces: []
     # Delete the groups that a cluster's spec no longer names.
     prune: false
   deployItems:

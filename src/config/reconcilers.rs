@@ -61,6 +61,10 @@ impl Default for QuotaExpiry {
 pub struct AwsGc {
     pub enabled: bool,
     pub dry_run: bool,
+    /// Empty means every namespace.
+    #[serde(deserialize_with = "or_default")]
+    #[cfg_attr(test, schemars(with = "Vec<super::schema::DnsLabel>", extend("uniqueItems" = true)))]
+    pub namespaces: Vec<String>,
     /// Where CAPA keeps the Secrets of static identities.
     #[cfg_attr(test, schemars(with = "super::schema::DnsLabel"))]
     pub identity_namespace: String,
@@ -74,6 +78,7 @@ impl Default for AwsGc {
         Self {
             enabled: false,
             dry_run: false,
+            namespaces: Vec::new(),
             identity_namespace: "capa-system".to_owned(),
             delete_volumes: false,
             externally_managed: false,
@@ -87,6 +92,10 @@ impl Default for AwsGc {
 pub struct AzureGroups {
     pub enabled: bool,
     pub dry_run: bool,
+    /// Empty means every namespace.
+    #[serde(deserialize_with = "or_default")]
+    #[cfg_attr(test, schemars(with = "Vec<super::schema::DnsLabel>", extend("uniqueItems" = true)))]
+    pub namespaces: Vec<String>,
     /// Delete the groups that a cluster's spec no longer names.
     pub prune: bool,
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use kube::Client;
 use kube::api::ApiResource;
-use tokio::sync::Mutex;
-use tokio::time::Instant;
 
 use super::error::ApiError;
+use super::shared::SharedRead;
 use crate::cluster::backoff::patiently;
 use crate::cluster::discovery::Catalog;
 
@@ -50,26 +50,18 @@ impl std::fmt::Display for Kind<'_> {
 /// The latest catalog, which all reconcilers share.
 pub struct Discovery {
     client: Client,
-    /// With the time at which it was asked for.
-    latest: Mutex<Option<(Instant, Arc<Catalog>)>>,
+    latest: SharedRead<Catalog>,
 }
 
 impl Discovery {
     pub fn new(client: Client) -> Self {
-        Self { client, latest: Mutex::default() }
+        Self { client, latest: SharedRead::default() }
     }
 
-    /// Callers that wait at the same time share one read.
     pub async fn catalog(&self, max_age: Duration) -> Result<Arc<Catalog>, ApiError> {
-        let called = Instant::now();
-        let mut latest = self.latest.lock().await;
-        if let Some((_, catalog)) = latest.as_ref().filter(|(asked, _)| *asked + max_age >= called) {
-            return Ok(catalog.clone());
-        }
-        let asked = Instant::now();
-        let catalog = patiently(TIMEOUT, || Catalog::discover(&self.client)).await;
-        let catalog = catalog.map_err(|error| ApiError::new("discover the installed APIs".to_owned(), &error))?;
-        Ok(latest.insert((asked, Arc::new(catalog))).1.clone())
+        let read = patiently(TIMEOUT, || Catalog::discover(&self.client));
+        let read = read.map_err(|error| ApiError::new("discover the installed APIs".to_owned(), &error));
+        self.latest.get(max_age, read).await
     }
 }
 

@@ -11,6 +11,7 @@ use serde::de::{Error, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+use super::error::ApiError;
 use super::view::{Body, View};
 use crate::cluster::events::{Event, Severity};
 
@@ -25,9 +26,13 @@ pub struct Malformed {
 
 impl Malformed {
     /// Whether `name` is anywhere in it, alone or as a part of a path. If not, it cannot refer to what has that name.
-    #[allow(dead_code)]
     pub fn mentions(&self, name: &str) -> bool {
         self.words.contains(&name.to_lowercase())
+    }
+
+    /// For a pass to which it could matter.
+    pub fn error(&self, kind: &str) -> ApiError {
+        ApiError::saying(format!("read a {kind}"), self.to_string())
     }
 
     pub(super) fn warning(&self, resource: &ApiResource) -> Event {

@@ -14,7 +14,7 @@
 //! pub async fn run(task: Task, settings: Settings) -> anyhow::Result<()> {
 //!     let shoots: Objects<Shoot> = task.require(SHOOT).await?;
 //!     let quotas: Objects<Quota> = task.require(QUOTA).await?;
-//!     let mut controller = Controller::new(&task, &shoots);
+//!     let mut controller = Controller::filtered(&task, &shoots.in_namespaces(&settings.namespaces), matters);
 //!     let quotas = controller.watch(&quotas, |quota| shoots_under(quota));
 //!     let (shoots, quotas) = (&shoots, &quotas);
 //!     controller
@@ -42,6 +42,7 @@ mod metrics;
 mod objects;
 mod pass;
 mod passes;
+pub mod shared;
 mod task;
 #[cfg(test)]
 pub mod tests;

@@ -95,11 +95,6 @@ impl<T> Objects<T> {
         format!("{verb} {} {}", self.resource.kind, path.trim_matches('/')).trim_end().to_owned()
     }
 
-    /// The error for an object that could matter and cannot be read.
-    pub fn cannot_read(&self, malformed: &Malformed) -> ApiError {
-        ApiError::saying(format!("read a {}", self.resource.kind), malformed.to_string())
-    }
-
     /// The one way to a write. `None` means that a dry run skipped it.
     async fn write<R>(
         &self,
@@ -125,13 +120,13 @@ impl<T: Body> Objects<T> {
     /// `None` if there is no such object.
     pub async fn get(&self, namespace: &str, name: &str) -> Result<Option<View<T>>, ApiError> {
         let found = self.call("read", (namespace, name), self.api::<Parsed<T>>(namespace).get_opt(name)).await?;
-        found.map(|found| found.0.map_err(|malformed| self.cannot_read(&malformed))).transpose()
+        found.map(|found| found.0.map_err(|malformed| malformed.error(&self.resource.kind))).transpose()
     }
 
     /// For a list in which every object matters: a malformed one is an error. `labels` is a selector, and may be empty.
     pub async fn list(&self, namespace: &str, labels: &str) -> Result<Vec<View<T>>, ApiError> {
         let Listing { objects, malformed } = self.list_readable(namespace, labels).await?;
-        malformed.first().map_or(Ok(objects), |malformed| Err(self.cannot_read(malformed)))
+        malformed.first().map_or(Ok(objects), |malformed| Err(malformed.error(&self.resource.kind)))
     }
 
     /// Every page, or an error. A malformed object gets a warning, and is set aside.

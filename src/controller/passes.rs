@@ -52,6 +52,7 @@ pub struct Controller<T: Body> {
 
 impl<T: Body> Controller<T> {
     /// Every change of one of `objects` brings a pass over it.
+    #[cfg(test)]
     pub fn new(task: &Task, objects: &Objects<T>) -> Self {
         Self::filtered(task, objects, |_, _| true)
     }

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::operator::{DATABASE, POLICY};
-use super::site::{RULED, Site, annotations, by_holdfast, policy, sandbox};
-use crate::sandbox::{client::in_parallel, object};
+use super::operator::{AKS, DATABASE, POLICY};
+use super::site::{RULED, Site, annotations, by_holdfast, controlled_by, policy, sandbox};
+use crate::sandbox::{client::in_parallel, merged, object};
 
 #[test]
 fn a_managed_group_goes_whole_after_the_machines_and_before_the_cluster() {
@@ -14,7 +14,7 @@ fn a_managed_group_goes_whole_after_the_machines_and_before_the_cluster() {
     site.network(&cluster);
     site.operator.locked.insert(site.name.clone());
 
-    site.admin.delete(&cluster).ok();
+    site.begin_deleting(&cluster);
     site.until_condition(&cluster, "Machine worker");
     assert_eq!(site.get(&site.group())["metadata"]["deletionTimestamp"], Value::Null);
 
@@ -81,6 +81,7 @@ fn a_shared_group_survives_however_its_cluster_is_deleted() {
         let cluster = site.managed_cluster();
         site.neighbour();
         site.until_policy(&site.group(), "detach-on-delete");
+        site.admin.delete(&site.owner).ok();
         match way {
             "Namespace" => site.admin.delete(&object("v1", "Namespace", "", &site.name)).ok(),
             _ => site.admin.delete_with(&cluster, json!({"propagationPolicy": way})).ok(),
@@ -132,7 +133,7 @@ fn a_group_that_holdfast_protects_by_label_or_by_rule_survives() {
         let (cluster, machine) = (site.managed_cluster(), site.machine());
         let protect = json!({"metadata": {"labels": {label: "true"}}});
         // The webhook would refuse to delete the cluster, so protection begins once that is under way.
-        site.admin.delete(&cluster).ok();
+        site.begin_deleting(&cluster);
         site.admin.patch(&site.group(), protect).ok();
         site.admin.delete(&machine).ok();
 
@@ -164,7 +165,7 @@ fn a_paused_cluster_loses_nothing_until_it_is_unpaused() {
     let mut site = Site::new(&sandbox);
     let cluster = site.managed_cluster();
     site.admin.patch(&cluster, annotations(json!({"cluster.x-k8s.io/paused": ""}))).ok();
-    site.admin.delete(&cluster).ok();
+    site.begin_deleting(&cluster);
     site.until_condition(&cluster, "unpaused");
     site.assert_nothing_destroyed();
 
@@ -182,8 +183,74 @@ fn a_move_and_an_orphaning_deletion_destroy_nothing() {
         let cluster = site.managed_cluster();
         site.network(&cluster);
         site.admin.patch(&cluster, annotations(marks.clone())).ok();
+        site.admin.delete(&site.owner).ok();
         site.admin.delete_with(&cluster, json!({"propagationPolicy": way})).ok();
         site.until_gone(&cluster);
         site.assert_nothing_destroyed();
     });
+}
+
+#[test]
+fn deleting_only_the_azure_cluster_destroys_nothing_while_its_cluster_lives() {
+    let sandbox = sandbox();
+    in_parallel(&[true, false], |&was_meant| {
+        let mut site = Site::new(&sandbox);
+        let cluster = site.managed_cluster();
+        site.admin.delete(&cluster).ok();
+        site.until_condition(&cluster, "until the Cluster prod is deleted too");
+        site.until_event(&cluster, "DeletionStuck", "remove its annotation cluster.x-k8s.io/managed-by");
+        assert_eq!(site.get(&site.group())["metadata"]["deletionTimestamp"], Value::Null);
+
+        match was_meant {
+            true => site.admin.delete(&site.owner).ok(),
+            false => site.admin.patch(&cluster, annotations(json!({"cluster.x-k8s.io/managed-by": null}))).ok(),
+        };
+        site.until_gone(&cluster);
+        assert_eq!(site.destroyed() == ["rg"], was_meant);
+    });
+}
+
+#[test]
+fn a_managed_cluster_survives_while_its_node_group_holds_something_protected() {
+    let sandbox = sandbox();
+    let mut site = Site::new(&sandbox);
+    let (cluster, machine) = (site.aks(by_holdfast()), site.machine());
+    site.until_condition(&cluster, "True");
+    let nodes = format!("{}-nodes", site.name);
+    let spec = json!({"spec": {"nodeResourceGroup": nodes}});
+    let aks = site.child(AKS, "aks", json!({"name": site.name}), merged(controlled_by(&cluster), spec));
+    site.begin_deleting(&cluster);
+
+    let parent = json!({"armId": format!("/subscriptions/{}/resourceGroups/{nodes}", site.name)});
+    site.child(DATABASE, "orders", parent, json!({"metadata": {"labels": {"holdfast.dev/protected": "true"}}}));
+    site.admin.delete(&machine).ok();
+    site.until_gone(&cluster);
+    site.assert_nothing_destroyed();
+    site.until_event(&cluster, "Retained", "/aks, because it holds Server");
+    assert_eq!(site.annotation(&aks, POLICY), "detach-on-delete");
+}
+
+#[test]
+fn a_malformed_object_holds_up_only_the_cluster_whose_group_it_names() {
+    let sandbox = sandbox();
+    let (mut named, mut other) = (Site::new(&sandbox), Site::new(&sandbox));
+    let elsewhere = Site::new(&sandbox);
+    let id = format!("/subscriptions/{0}/resourceGroups/{0}", named.name);
+    // Holdfast watches one of these kinds, and lists the other.
+    let malformed = [AKS, DATABASE].map(|kind| elsewhere.create(kind, "odd", [json!({"spec": {"owner": id}})]));
+    let (held, free) = (named.managed_cluster(), other.managed_cluster());
+
+    named.begin_deleting(&held);
+    other.delete(&free);
+    assert_eq!(other.destroyed(), ["rg"]);
+    for object in &malformed {
+        named.until_event(object, "Malformed", "cannot read spec.owner");
+    }
+    named.until_event(&held, "ReconcileFailed", "/odd is malformed at spec.owner");
+    named.assert_nothing_destroyed();
+
+    malformed.iter().for_each(|object| drop(elsewhere.admin.delete(object).ok()));
+    named.admin.patch(&held, annotations(json!({"example.com/look": "again"})));
+    named.until_gone(&held);
+    assert_eq!(named.destroyed(), ["rg"]);
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::operator::POLICY;
-use super::site::{BLOCK_MOVE, OWNED_TAG, Site, annotations, by_holdfast, sandbox};
+use super::site::{BLOCK_MOVE, OWNED_TAG, Site, annotations, by_holdfast, controlled_by, policy, sandbox};
 use crate::sandbox::merged;
 
 fn network_in(group: &str) -> Value {
@@ -51,6 +51,17 @@ fn a_users_group_is_never_tagged_even_when_azure_first_answers_with_an_error() {
     site.delete(&cluster);
     site.assert_nothing_destroyed();
     assert_eq!(site.operator.azure[&site.name], json!({"owner": "finance"}));
+}
+
+#[test]
+fn a_group_is_adopted_with_the_clusters_credential() {
+    let sandbox = sandbox();
+    let mut site = Site::new(&sandbox);
+    let cluster = site.cluster(json!({}));
+    let group = site.existing_group([controlled_by(&cluster), policy("skip")]);
+    site.admin.patch(&cluster, by_holdfast()).ok();
+    site.until_policy(&group, "manage");
+    assert_eq!(site.annotation(&group, "serviceoperator.azure.com/credential-from"), "prod-aso-secret");
 }
 
 #[test]

@@ -18,6 +18,7 @@ pub type Kind = (&'static str, &'static str);
 pub const GROUP: Kind = ("resources.azure.com/v1api20200601", "ResourceGroup");
 pub const NETWORK: Kind = ("network.azure.com/v1api20201101", "VirtualNetwork");
 pub const SUBNET: Kind = ("network.azure.com/v1api20201101", "VirtualNetworksSubnet");
+pub const AKS: Kind = ("containerservice.azure.com/v1api20231001", "ManagedCluster");
 pub const DATABASE: Kind = ("sql.azure.com/v1api20211101", "Server");
 
 #[derive(Default)]
@@ -40,7 +41,7 @@ impl Operator {
         for namespace in self.namespaces.clone() {
             let space = client.get(&object("v1", "Namespace", "", &namespace)).body;
             let default = space["metadata"]["annotations"][POLICY].as_str().unwrap_or("manage");
-            for (api_version, kind) in [GROUP, NETWORK, SUBNET, DATABASE] {
+            for (api_version, kind) in [GROUP, NETWORK, SUBNET, AKS, DATABASE] {
                 for resource in client.list(api_version, kind, &namespace) {
                     let policy = resource["metadata"]["annotations"][POLICY].as_str().unwrap_or(default);
                     if resource["metadata"]["deletionTimestamp"].is_string() {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::operator::{DATABASE, GROUP, Kind, NETWORK, Operator, POLICY, SUBNET};
+use super::operator::{AKS, DATABASE, GROUP, Kind, NETWORK, Operator, POLICY, SUBNET};
 use crate::sandbox::{Client, Crd, Helm, Launch, Progress, Sandbox, Shared, eventually, merged, object};
 
 pub const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io/v1beta1";
@@ -25,7 +25,9 @@ pub fn crds() -> Vec<Value> {
     let real = real.map(|((api_version, kind), project, plural)| {
         Crd::new(api_version, kind, plural).or_upstream(&format!("{project}/{plural}.yaml"))
     });
-    real.into_iter().chain([Crd::new(DATABASE.0, DATABASE.1, "servers").build()]).collect()
+    let stand_ins = [(DATABASE, "servers"), (AKS, "managedclusters")]
+        .map(|(kind, plural)| Crd::new(kind.0, kind.1, plural).build());
+    real.into_iter().chain(stand_ins).collect()
 }
 
 /// The inventory's role is narrowed, so that the reconciler's own must suffice.
@@ -86,14 +88,15 @@ pub struct Site<'a> {
 impl<'a> Site<'a> {
     pub fn new(sandbox: &'a Sandbox) -> Self {
         let (admin, name) = (sandbox.admin(), sandbox.namespace("azure"));
-        let owner = admin.create(&merged(object(CAPI, "Cluster", &name, "prod"), json!({"spec": {"paused": false}})));
+        let details = json!({"metadata": {"finalizers": ["example.com/cluster-api"]}, "spec": {"paused": false}});
+        let owner = admin.create(&merged(object(CAPI, "Cluster", &name, "prod"), details));
         admin.create(&object("v1", "Secret", &name, "prod-aso-secret")).ok();
         let operator = Operator { subscription: name.clone(), namespaces: vec![name.clone()], ..Operator::default() };
         Self { sandbox, admin, name, operator, owner: owner.ok() }
     }
 
     #[track_caller]
-    fn create(&self, (api_version, kind): Kind, name: &str, parts: impl IntoIterator<Item = Value>) -> Value {
+    pub fn create(&self, (api_version, kind): Kind, name: &str, parts: impl IntoIterator<Item = Value>) -> Value {
         self.admin.create(&parts.into_iter().fold(object(api_version, kind, &self.name, name), merged)).ok()
     }
 
@@ -233,15 +236,22 @@ impl<'a> Site<'a> {
         });
         let uid = cluster["metadata"]["uid"].as_str().unwrap();
         self.until("nothing refers to the cluster", |site| {
-            let kinds = [GROUP, NETWORK, SUBNET, DATABASE].into_iter();
+            let kinds = [GROUP, NETWORK, SUBNET, AKS, DATABASE].into_iter();
             let mut left = kinds.flat_map(|(api_version, kind)| site.admin.list(api_version, kind, &site.name));
             left.all(|resource| !resource["metadata"]["ownerReferences"].to_string().contains(uid))
         });
     }
 
+    /// As Cluster API does it: the Cluster is deleted first, and stays until its infrastructure has gone.
+    #[track_caller]
+    pub fn begin_deleting(&self, cluster: &Value) {
+        self.admin.delete(&self.owner).ok();
+        self.admin.delete(cluster).ok();
+    }
+
     #[track_caller]
     pub fn delete(&mut self, cluster: &Value) {
-        self.admin.delete(cluster).ok();
+        self.begin_deleting(cluster);
         self.until_gone(cluster);
     }
 

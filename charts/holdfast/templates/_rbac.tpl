@@ -18,6 +18,17 @@
 {{- end }}
 {{- end }}
 
+{{/* One ClusterRole, less the rules that a reconciler with `namespaces` needs only there. Takes root, name, namespaces, and the rules everywhere and scoped as YAML. */}}
+{{- define "holdfast.splitRbac" -}}
+{{- $role := dict "root" .root "name" .name -}}
+{{- if and .namespaces .scoped }}
+{{ include "holdfast.clusterRbac" (set $role "rules" .everywhere) }}
+{{ include "holdfast.scopedRbac" (dict "root" .root "name" (printf "%s-scoped" .name) "namespaces" .namespaces "rules" .scoped) }}
+{{- else }}
+{{ include "holdfast.clusterRbac" (set $role "rules" (printf "%s\n%s" .everywhere .scoped)) }}
+{{- end }}
+{{- end }}
+
 {{- define "holdfast.boundRole" -}}
 {{- $name := printf "%s-%s" (include "holdfast.fullname" .root) .name -}}
 {{- $metadata := dict "name" $name "labels" (include "holdfast.labels" .root | fromYaml) -}}

@@ -1,11 +1,11 @@
+{{/* Whatever its `namespaces`, it reads all of them: a cluster anywhere may go by the same name in AWS. */}}
 {{- define "holdfast.awsGCRules" }}
-{{- $finalizing := ternary "" ", patch" .dryRun }}
 - apiGroups: [infrastructure.cluster.x-k8s.io]
   resources: [awsclusters]
-  verbs: [get, list, watch{{ $finalizing }}]
+  verbs: [get, list, watch]
 - apiGroups: [controlplane.cluster.x-k8s.io]
   resources: [awsmanagedcontrolplanes]
-  verbs: [get, list, watch{{ $finalizing }}]
+  verbs: [get, list, watch]
 - apiGroups: [cluster.x-k8s.io]
   resources: [clusters]
   verbs: [get, list, watch]
@@ -28,6 +28,18 @@
   verbs: [get]
 {{- end }}
 
+{{/* For the finalizer and the record. */}}
+{{- define "holdfast.awsGCScopedRules" }}
+{{- if not .dryRun }}
+- apiGroups: [infrastructure.cluster.x-k8s.io]
+  resources: [awsclusters]
+  verbs: [patch]
+- apiGroups: [controlplane.cluster.x-k8s.io]
+  resources: [awsmanagedcontrolplanes]
+  verbs: [patch]
+{{- end }}
+{{- end }}
+
 {{- define "holdfast.awsGCSecretRules" }}
 - apiGroups: [""]
   resources: [secrets]
@@ -35,8 +47,10 @@
 {{- end }}
 
 {{- with (.Values.reconcilers).awsGC }}
-{{- if .enabled }}
-{{ include "holdfast.clusterRbac" (dict "root" $ "name" "aws-gc" "rules" (include "holdfast.awsGCRules" .)) }}
+{{- if and .enabled (not ($.Values.otherCluster).kubeconfigSecret) }}
+{{- $everywhere := include "holdfast.awsGCRules" . }}
+{{- $scoped := include "holdfast.awsGCScopedRules" . }}
+{{ include "holdfast.splitRbac" (dict "root" $ "name" "aws-gc" "namespaces" .namespaces "everywhere" $everywhere "scoped" $scoped) }}
 
 {{- /* A Role in a missing namespace would fail the installation. `helm template` sees no namespace at all. */}}
 {{- $missing := and (lookup "v1" "Namespace" "" "kube-system") (not (lookup "v1" "Namespace" "" .identityNamespace)) }}

@@ -1,5 +1,5 @@
+{{/* Whatever its `namespaces`, it reads all of them: a cluster or an object anywhere may depend on a group. */}}
 {{- define "holdfast.azureGroupsRules" -}}
-{{- $writes := not .Values.reconcilers.azureGroups.dryRun -}}
 {{- /* RBAC has no wildcard for *.azure.com: these are the operator's usual API groups, and those installed now. */ -}}
 {{- $services := list
   "alertsmanagement" "apimanagement" "app" "appconfiguration" "authorization" "batch" "botservice" "cache" "cdn"
@@ -15,43 +15,22 @@
 {{- end -}}
 - apiGroups: [infrastructure.cluster.x-k8s.io]
   resources: [azureclusters, azuremanagedcontrolplanes]
-  verbs: [list, watch{{ if $writes }}, patch{{ end }}]
-{{- if $writes }}
-- apiGroups: [infrastructure.cluster.x-k8s.io]
-  resources: [azureclusters/status, azuremanagedcontrolplanes/status]
-  verbs: [patch]
-# An owner reference with blockOwnerDeletion needs this where OwnerReferencesPermissionEnforcement is on.
-- apiGroups: [infrastructure.cluster.x-k8s.io]
-  resources: [azureclusters/finalizers, azuremanagedcontrolplanes/finalizers]
-  verbs: [update]
-{{- end }}
-- apiGroups: [infrastructure.cluster.x-k8s.io]
-  resources: [azuremachines, azuremachinepools, azuremanagedmachinepools]
-  verbs: [list]
+  verbs: [list, watch]
 - apiGroups: [cluster.x-k8s.io]
   resources: [clusters]
   verbs: [list, watch]
-- apiGroups: [cluster.x-k8s.io]
-  resources: [machines, machinepools]
-  verbs: [list]
-- apiGroups: [resources.azure.com]
-  resources: [resourcegroups]
-  verbs: [list, watch{{ if $writes }}, create, patch, delete{{ end }}]
-{{- range $group, $resources := dict
-  "network" (list "bastionhosts" "natgateways" "privateendpoints" "virtualnetworks" "virtualnetworkssubnets")
-  "containerservice" (list "fleetsmembers" "managedclusters")
-  "kubernetesconfiguration" (list "extensions") }}
-- apiGroups: [{{ $group }}.azure.com]
+{{- range $group, $resources := include "holdfast.azureGroupsKinds" . | fromYaml }}
+- apiGroups: [{{ $group }}]
   resources: {{ toJson $resources }}
-  verbs: [list, watch{{ if $writes }}, patch, delete{{ end }}]
+  verbs: [list, watch]
 {{- end }}
 # An object of any kind may lie in a group.
 - apiGroups: {{ $groups | uniq | sortAlpha | toJson }}
   resources: ["*"]
   verbs: [list]
-# Metadata only: a namespace's reconcile policy, and whether a credential exists.
+# Metadata only: a namespace's reconcile policy.
 - apiGroups: [""]
-  resources: [namespaces, secrets]
+  resources: [namespaces]
   verbs: [get]
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
@@ -59,6 +38,49 @@
   verbs: [get]
 {{- end }}
 
-{{- if ((.Values.reconcilers).azureGroups).enabled }}
-{{- include "holdfast.clusterRbac" (dict "root" $ "name" "azure-groups" "rules" (include "holdfast.azureGroupsRules" $)) }}
+{{/* The operator's kinds that it watches and writes. */}}
+{{- define "holdfast.azureGroupsKinds" -}}
+resources.azure.com: [resourcegroups]
+network.azure.com: [bastionhosts, natgateways, privateendpoints, virtualnetworks, virtualnetworkssubnets]
+containerservice.azure.com: [fleetsmembers, managedclusters]
+kubernetesconfiguration.azure.com: [extensions]
+{{- end }}
+
+{{/* What it needs only in the namespaces of the clusters that it looks after. */}}
+{{- define "holdfast.azureGroupsScopedRules" }}
+- apiGroups: [infrastructure.cluster.x-k8s.io]
+  resources: [azuremachines, azuremachinepools, azuremanagedmachinepools]
+  verbs: [list]
+- apiGroups: [cluster.x-k8s.io]
+  resources: [machines, machinepools]
+  verbs: [list]
+# Metadata only: whether a credential exists.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get]
+{{- if not .dryRun }}
+- apiGroups: [infrastructure.cluster.x-k8s.io]
+  resources: [azureclusters, azureclusters/status, azuremanagedcontrolplanes, azuremanagedcontrolplanes/status]
+  verbs: [patch]
+# An owner reference with blockOwnerDeletion needs this where OwnerReferencesPermissionEnforcement is on.
+- apiGroups: [infrastructure.cluster.x-k8s.io]
+  resources: [azureclusters/finalizers, azuremanagedcontrolplanes/finalizers]
+  verbs: [update]
+- apiGroups: [resources.azure.com]
+  resources: [resourcegroups]
+  verbs: [create]
+{{- range $group, $resources := include "holdfast.azureGroupsKinds" . | fromYaml }}
+- apiGroups: [{{ $group }}]
+  resources: {{ toJson $resources }}
+  verbs: [patch, delete]
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- with (.Values.reconcilers).azureGroups }}
+{{- if and .enabled (not ($.Values.otherCluster).kubeconfigSecret) }}
+{{- $everywhere := include "holdfast.azureGroupsRules" $ }}
+{{- $scoped := include "holdfast.azureGroupsScopedRules" . }}
+{{ include "holdfast.splitRbac" (dict "root" $ "name" "azure-groups" "namespaces" .namespaces "everywhere" $everywhere "scoped" $scoped) }}
+{{- end }}
 {{- end }}

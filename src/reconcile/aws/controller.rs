@@ -38,12 +38,15 @@ pub(in crate::reconcile) async fn run(task: Task, settings: AwsGc) -> anyhow::Re
 
 async fn control(management: &Management, trigger: &Trigger) -> anyhow::Result<()> {
     let task = &management.task;
-    let mut controller = Controller::filtered(task, &trigger.objects, matters).limits(CONCURRENT_PASSES, PASS_DEADLINE);
-    let objects = controller.cache();
-    let clusters = controller.watch_filtered(&management.clusters, cluster_matters, move |cluster| {
-        let is_owned = |object: &View<Infrastructure>| gate::owner(object).is_some_and(|it| it.uid == cluster.uid());
-        objects.all().iter().filter(|object| is_owned(object)).map(|object| Key::of(object)).collect()
-    });
+    let namespaces = &management.settings.namespaces;
+    let watched = trigger.objects.in_namespaces(namespaces);
+    let mut controller = Controller::filtered(task, &watched, matters).limits(CONCURRENT_PASSES, PASS_DEADLINE);
+    let by_owner = controller
+        .cache()
+        .index(|object| Vec::from_iter(gate::owner(object).map(|owner| Key::new(object.namespace(), &owner.name))));
+    let clusters = management.clusters.in_namespaces(namespaces);
+    let clusters =
+        controller.watch_filtered(&clusters, cluster_matters, move |cluster| by_owner.referring_to(&Key::of(cluster)));
     let collector = &Collector {
         management,
         trigger,

@@ -6,7 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::controller::View;
+use crate::controller::{Kind, View};
+use crate::model::GroupResource;
 
 pub const POLICY: &str = "serviceoperator.azure.com/reconcile-policy";
 pub const CREDENTIAL: &str = "serviceoperator.azure.com/credential-from";
@@ -29,24 +30,18 @@ pub fn owned_tag(cluster_name: &str) -> String {
     format!("sigs.k8s.io_cluster-api-provider-azure_cluster_{cluster_name}")
 }
 
-/// A kind that Holdfast may write.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Kind {
-    pub group: &'static str,
-    pub name: &'static str,
+const fn kind(group: &'static str, kind: &'static str) -> Kind<'static> {
+    Kind { group, kind, versions: &[] }
 }
 
-const fn kind(group: &'static str, name: &'static str) -> Kind {
-    Kind { group, name }
-}
-
-pub const GROUP: Kind = kind("resources.azure.com", "ResourceGroup");
+/// The only kind that Holdfast creates, so its version matters.
+pub const GROUP: Kind = Kind { versions: &["v1api20200601"], ..kind("resources.azure.com", "ResourceGroup") };
 pub const NETWORK: Kind = kind("network.azure.com", "VirtualNetwork");
 pub const SUBNET: Kind = kind("network.azure.com", "VirtualNetworksSubnet");
 pub const NAT_GATEWAY: Kind = kind("network.azure.com", "NatGateway");
 const BASTION: Kind = kind("network.azure.com", "BastionHost");
 const ENDPOINT: Kind = kind("network.azure.com", "PrivateEndpoint");
-const AKS: Kind = kind("containerservice.azure.com", "ManagedCluster");
+pub const AKS: Kind = kind("containerservice.azure.com", "ManagedCluster");
 
 /// The kinds whose parent is always a group.
 pub const IN_GROUP: [Kind; 5] = [BASTION, ENDPOINT, AKS, NAT_GATEWAY, NETWORK];
@@ -65,7 +60,7 @@ pub const DELETION_ORDER: [Kind; 9] = [
 ];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Policy {
+pub enum ReconcilePolicy {
     Manage,
     Skip,
     DetachOnDelete,
@@ -74,7 +69,7 @@ pub enum Policy {
     Unknown,
 }
 
-impl Policy {
+impl ReconcilePolicy {
     pub fn parse(annotation: Option<&str>) -> Self {
         match annotation {
             Some("manage") => Self::Manage,
@@ -111,11 +106,11 @@ impl Policy {
 }
 
 /// An object of any of the operator's kinds.
-pub type Resource = View<Operated>;
+pub type AsoObject = View<AsoBody>;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Operated {
+pub struct AsoBody {
     pub api_version: String,
     pub kind: String,
     #[serde(default)]
@@ -128,6 +123,8 @@ pub struct Operated {
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     azure_name: Option<String>,
+    location: Option<String>,
+    node_resource_group: Option<String>,
     pub owner: Parent,
     pub tags: Tags,
 }
@@ -141,14 +138,15 @@ pub struct Parent {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Status {
     pub id: Option<String>,
+    node_resource_group: Option<String>,
     pub tags: Tags,
     conditions: Vec<Condition>,
 }
 
-/// A few kinds keep a list under `tags`. That reads as no tags, rather than failing their whole list.
+/// A few kinds keep a list under `tags`. That reads as no tags, rather than making them malformed.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(from = "Value")]
 pub struct Tags(pub BTreeMap<String, String>);
@@ -180,9 +178,9 @@ pub fn locate(arm_id: &str) -> Option<(&str, &str)> {
     }
 }
 
-impl Resource {
+impl AsoObject {
     pub fn is(&self, kind: &Kind) -> bool {
-        self.kind == kind.name && self.api_version.split('/').next() == Some(kind.group)
+        self.kind == kind.kind && GroupResource::group_of(&self.api_version) == kind.group
     }
 
     /// Its place in [`DELETION_ORDER`], unless it is of a kind that Holdfast only reads.
@@ -205,6 +203,17 @@ impl Resource {
         located.chain(self.is(&GROUP).then(|| self.azure_name()))
     }
 
+    /// The group that holds a managed cluster's nodes and disks. Azure deletes it with the cluster.
+    pub fn node_group(&self) -> Option<String> {
+        if !self.is(&AKS) {
+            return None;
+        }
+        let stated = self.status.node_resource_group.as_ref().or(self.spec.node_resource_group.as_ref());
+        stated.cloned().or_else(|| {
+            Some(format!("MC_{}_{}_{}", self.groups().next()?, self.azure_name(), self.spec.location.as_ref()?))
+        })
+    }
+
     pub fn owners(&self) -> &[OwnerReference] {
         self.metadata.owner_references.as_deref().unwrap_or_default()
     }
@@ -213,22 +222,22 @@ impl Resource {
         self.owners().iter().find(|owner| owner.controller == Some(true))
     }
 
-    pub fn policy(&self) -> Policy {
-        Policy::parse(self.annotation(POLICY))
+    pub fn policy(&self) -> ReconcilePolicy {
+        ReconcilePolicy::parse(self.annotation(POLICY))
     }
 
     /// The policy that it has once its cluster is unpaused.
-    pub fn resumed_policy(&self) -> Policy {
+    pub fn resumed_policy(&self) -> ReconcilePolicy {
         match self.annotation(PRE_PAUSE_POLICY) {
-            Some(saved) if self.policy() == Policy::Skip => Policy::parse(Some(saved)),
+            Some(saved) if self.policy() == ReconcilePolicy::Skip => ReconcilePolicy::parse(Some(saved)),
             _ => self.policy(),
         }
     }
 
     /// The policy that it has once neither a pause nor Holdfast's shield overrides it.
-    pub fn intended_policy(&self) -> Policy {
+    pub fn intended_policy(&self) -> ReconcilePolicy {
         match self.resumed_policy() {
-            Policy::DetachOnDelete if self.annotation(STATE) == Some(SHIELDED) => Policy::Manage,
+            ReconcilePolicy::DetachOnDelete if self.annotation(STATE) == Some(SHIELDED) => ReconcilePolicy::Manage,
             policy => policy,
         }
     }
@@ -239,14 +248,14 @@ impl Resource {
         self.status.tags.0.iter().any(|(key, value)| key.eq_ignore_ascii_case(&tag) && value == "owned")
     }
 
-    /// The operator's verdict, unless it predates the spec.
+    /// What the operator last found, unless it predates the spec.
     pub fn ready(&self) -> Option<&Condition> {
         let ready = self.status.conditions.iter().find(|condition| condition.r#type == "Ready")?;
         ready.observed_generation.is_none_or(|seen| Some(seen) >= self.metadata.generation).then_some(ready)
     }
 }
 
-impl std::fmt::Display for Resource {
+impl std::fmt::Display for AsoObject {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} {}/{}", self.kind, self.namespace(), self.name())
     }

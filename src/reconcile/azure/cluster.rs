@@ -7,10 +7,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::controller::View;
+use crate::model::GroupResource;
 
 pub const API_GROUP: &str = "infrastructure.cluster.x-k8s.io";
 pub const API_VERSION: &str = "infrastructure.cluster.x-k8s.io/v1beta1";
 pub const FINALIZER: &str = "holdfast.dev/azure-groups";
+/// Kubernetes' finalizer for `--cascade=orphan`.
+pub const ORPHAN: &str = "orphan";
 pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
 pub const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
 pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
@@ -19,12 +22,12 @@ pub const MANAGED_BY: &str = "cluster.x-k8s.io/managed-by";
 pub const CAPZ_AKS_FINALIZER: &str = "azuremanagedcontrolplane.infrastructure.cluster.x-k8s.io";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-pub enum Kind {
+pub enum ClusterKind {
     AzureCluster,
     AzureManagedControlPlane,
 }
 
-impl Kind {
+impl ClusterKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::AzureCluster => "AzureCluster",
@@ -46,14 +49,14 @@ pub type Cluster = View<Infrastructure>;
 /// The parts of either kind that bear on resource groups.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Infrastructure {
-    pub kind: Kind,
+    pub kind: ClusterKind,
     #[serde(default)]
     pub spec: Spec,
     #[serde(default)]
     pub status: Status,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     pub location: String,
@@ -67,7 +70,7 @@ pub struct Spec {
     virtual_network: Option<Network>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 struct NetworkSpec {
     vnet: Network,
@@ -75,7 +78,7 @@ struct NetworkSpec {
     dns_group: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Network {
     name: String,
@@ -83,7 +86,7 @@ struct Network {
     peerings: Vec<Peering>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Peering {
     resource_group: String,
@@ -142,7 +145,7 @@ impl Cluster {
     pub fn manager(&self) -> Manager {
         match self.kind {
             _ if self.asks_for_holdfast() && !self.has_finalizer(CAPZ_AKS_FINALIZER) => Manager::Holdfast,
-            Kind::AzureCluster if self.annotation(MANAGED_BY).is_some() => Manager::Other,
+            ClusterKind::AzureCluster if self.annotation(MANAGED_BY).is_some() => Manager::Other,
             _ => Manager::Capz,
         }
     }
@@ -150,7 +153,8 @@ impl Cluster {
     /// The reference to the Cluster API Cluster.
     pub fn owner(&self) -> Option<&OwnerReference> {
         let mut owners = self.metadata.owner_references.iter().flatten();
-        owners.find(|owner| owner.kind == "Cluster" && owner.api_version.starts_with("cluster.x-k8s.io/"))
+        owners
+            .find(|owner| owner.kind == "Cluster" && GroupResource::group_of(&owner.api_version) == "cluster.x-k8s.io")
     }
 
     /// The name in tags and labels. The label stands in once the Cluster has orphaned this object.
@@ -158,7 +162,12 @@ impl Cluster {
         self.owner().map(|owner| owner.name.as_str()).or_else(|| self.label(CLUSTER_NAME))
     }
 
-    fn main_group(&self) -> &str {
+    /// AKS's group for nodes and disks, which goes with the managed cluster in its main group.
+    pub fn node_group(&self) -> Option<&str> {
+        Some(self.spec.node_resource_group_name.as_str()).filter(|name| !name.is_empty())
+    }
+
+    pub fn main_group(&self) -> &str {
         if self.spec.resource_group.is_empty() { self.name() } else { &self.spec.resource_group }
     }
 

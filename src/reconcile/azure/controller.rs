@@ -1,5 +1,6 @@
 //! Watches the clusters, takes each one's plan, and tells its owner.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,26 +8,33 @@ use anyhow::Context;
 use futures::FutureExt;
 use futures::future::try_join_all;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use serde_json::json;
+use tokio::sync::Semaphore;
 
-use super::aso::{self, Operated, Resource};
-use super::cluster::{self, BLOCK_MOVE, Cluster, FINALIZER, Infrastructure, Manager};
-use super::fate::Situation;
+use super::aso::{self, AsoBody, AsoObject, RETAINED, STATE};
+use super::cluster::{self, BLOCK_MOVE, Cluster, ClusterKind, FINALIZER, Infrastructure, Manager, ORPHAN};
 use super::plan::plan;
+use super::reads::{Core, Everything, Indexed, SharedLists, Sources};
+use super::related::{cluster_links, followed_links, resource_links};
 use super::report::{forecasts, hazards};
+use super::retention::Situation;
 use super::step::{Plan, Readiness, Step, Write};
-use super::survey::{Core, Depth, Sources, Watched};
-use super::vicinity::{cluster_links, resource_links};
 use crate::config::AzureGroups;
 use crate::controller::cache::Index;
 use crate::controller::{Action, ApiError, Controller, Key, Kind, Objects, Pass, Task, View};
+use crate::model::Mode;
 use crate::review::Reviewer;
 
 const OWNER: Kind = Kind { group: "cluster.x-k8s.io", kind: "Cluster", versions: &[] };
-const GROUP: Kind = Kind { group: aso::GROUP.group, kind: aso::GROUP.name, versions: &["v1api20200601"] };
 
+/// The more passes wait for a list together, the fewer lists there are.
+const CONCURRENT_PASSES: u16 = 1024;
+const PASS_DEADLINE: Duration = Duration::from_secs(300);
+/// How many of them make calls of their own at once.
+const TURNS: usize = 16;
 /// Machines, Secrets and most of the operator's kinds are not watched.
 const MACHINE_POLL: Duration = Duration::from_secs(5);
 const DELETION_POLL: Duration = Duration::from_secs(30);
@@ -36,7 +44,7 @@ type Gauges<const N: usize> = Family<[(&'static str, &'static str); N], Gauge>;
 
 pub async fn run(task: Task, (settings, reviewer): (AzureGroups, Reviewer)) -> anyhow::Result<()> {
     let mut clusters = Vec::new();
-    for kind in [cluster::Kind::AzureCluster, cluster::Kind::AzureManagedControlPlane] {
+    for kind in [ClusterKind::AzureCluster, ClusterKind::AzureManagedControlPlane] {
         let kind = Kind { group: cluster::API_GROUP, kind: kind.name(), versions: &["v1beta1"] };
         clusters.extend(task.optional(kind).await?);
     }
@@ -44,47 +52,60 @@ pub async fn run(task: Task, (settings, reviewer): (AzureGroups, Reviewer)) -> a
         return task.wait_for_apis().await;
     }
     let owners = task.require(OWNER).await?;
-    let mut resources = vec![task.require(GROUP).await?];
-    for kind in aso::DELETION_ORDER.iter().filter(|kind| **kind != aso::GROUP) {
-        resources.extend(task.optional(Kind { group: kind.group, kind: kind.name, versions: &[] }).await?);
+    let mut resources = vec![task.require(aso::GROUP).await?];
+    for kind in aso::DELETION_ORDER.into_iter().filter(|kind| *kind != aso::GROUP) {
+        resources.extend(task.optional(kind).await?);
     }
     let controllers: Vec<_> = clusters
         .iter()
-        .map(|own| control(&task, &reviewer, settings.prune, own, &clusters, &owners, &resources).boxed())
+        .map(|own| control(&task, &reviewer, &settings, own, &clusters, &owners, &resources).boxed())
         .collect();
     try_join_all(controllers).await.map(drop)
 }
 
-/// The clusters of one kind. Those of the other kind may share their groups.
+/// The clusters of one kind. Those of the other kind, and of any namespace, may share their groups.
 async fn control(
     task: &Task,
     reviewer: &Reviewer,
-    prune: bool,
+    settings: &AzureGroups,
     own: &Objects<Infrastructure>,
     clusters: &[Objects<Infrastructure>],
     owners: &Objects<Core>,
-    resources: &[Objects<Operated>],
+    resources: &[Objects<AsoBody>],
 ) -> anyhow::Result<()> {
-    let mut controller = Controller::new(task, own);
-    let linked = controller.cache().index(cluster_links);
+    let orphaning = Orphaning::default();
+    let seen = orphaning.clone();
+    let controller = Controller::filtered(task, &own.in_namespaces(&settings.namespaces), move |before, after| {
+        seen.note(before);
+        seen.note(after);
+        true
+    });
+    let mut controller = controller.limits(CONCURRENT_PASSES, PASS_DEADLINE);
+    let linked = controller.cache().index(followed_links);
     let clusters = clusters.iter().map(|objects| {
-        Watched::new(objects, controller.watch(objects, sharing(linked.clone(), cluster_links)), cluster_links)
+        let affects = sharing(linked.clone(), cluster_links);
+        let cache = controller.watch_filtered(objects, |before, after| before.spec != after.spec, affects);
+        Indexed::new(objects, cache, cluster_links)
     });
     let clusters = clusters.collect();
     let resources = resources.iter().map(|objects| {
-        Watched::new(objects, controller.watch(objects, sharing(linked.clone(), resource_links)), resource_links)
+        Indexed::new(objects, controller.watch(objects, sharing(linked.clone(), resource_links)), resource_links)
     });
     let resources = resources.collect();
     let by_owner =
         controller.cache().index(|c| Vec::from_iter(c.cluster_name().map(|name| Key::new(c.namespace(), name))));
     let cached_owners = controller.watch(owners, move |owner| by_owner.referring_to(&Key::of(owner)));
 
-    let reconciler = &Reconciler {
+    let reconciler = &GroupReconciler {
         own: own.clone(),
-        prune,
+        prune: settings.prune,
+        reviewer: reviewer.clone(),
+        orphaning,
         sources: Sources {
             task: task.clone(),
-            reviewer: reviewer.clone(),
+            only_warns: reviewer.policy().mode() == Mode::Warn,
+            lists: SharedLists::default(),
+            turns: Semaphore::new(TURNS),
             clusters,
             owners: owners.clone(),
             cached_owners,
@@ -97,38 +118,79 @@ async fn control(
     controller.run(|cluster, pass| async move { reconciler.reconcile(cluster, &pass).await }.boxed()).await
 }
 
+/// All clusters are due at the same multiples of `interval`, so that their passes share their lists.
+fn next_round(interval: Duration) -> Action {
+    let elapsed = Timestamp::now().as_millisecond().unsigned_abs() % (interval.as_secs() * 1000);
+    Action::requeue(interval - Duration::from_millis(elapsed))
+}
+
 /// Finds the clusters that share a link with a changed object.
 fn sharing<R>(clusters: Index<Infrastructure>, links: fn(&View<R>) -> Vec<Key>) -> impl Fn(&View<R>) -> Vec<Key> {
     move |changed| links(changed).iter().flat_map(|link| clusters.referring_to(link)).collect()
 }
 
-struct Reconciler {
+/// The UIDs of the held clusters that were seen with the finalizer `orphan`, until that is recorded on them.
+///
+/// The garbage collector removes that finalizer within milliseconds, often before a pass begins. It orphans only the
+/// dependents that it knows of, and it knows none of a kind that it has not begun to watch.
+#[derive(Clone, Default)]
+struct Orphaning(Arc<Mutex<HashSet<String>>>);
+
+impl Orphaning {
+    fn note(&self, cluster: &Cluster) {
+        let is_news = cluster.has_finalizer(ORPHAN) && cluster.annotation(STATE) != Some(RETAINED);
+        if is_news && cluster.is_terminating() && cluster.has_finalizer(FINALIZER) {
+            self.0.lock().insert(cluster.uid().to_owned());
+        }
+    }
+
+    /// Returns the cluster as it is afterwards.
+    async fn record(
+        &self,
+        clusters: &Objects<Infrastructure>,
+        cluster: Arc<Cluster>,
+    ) -> Result<Arc<Cluster>, ApiError> {
+        self.note(&cluster);
+        if !self.0.lock().contains(cluster.uid()) {
+            return Ok(cluster);
+        }
+        let recorded = clusters.patch(&cluster, json!({ "metadata": { "annotations": { STATE: RETAINED } } })).await?;
+        self.0.lock().remove(cluster.uid());
+        Ok(Arc::new(recorded))
+    }
+}
+
+struct GroupReconciler {
     own: Objects<Infrastructure>,
     prune: bool,
+    reviewer: Reviewer,
+    orphaning: Orphaning,
     sources: Sources,
     clusters: Gauges<2>,
     groups: Gauges<4>,
     hazards: Gauges<1>,
 }
 
-impl Reconciler {
+impl GroupReconciler {
     async fn reconcile(&self, cluster: Arc<Cluster>, pass: &Pass) -> anyhow::Result<Action> {
         if cluster.manager() == Manager::Other && !cluster.has_finalizer(FINALIZER) {
             return Ok(Action::await_change());
         }
+        let cluster = self.orphaning.record(&self.own, cluster).await?;
         let prune = self.prune && cluster.manager() == Manager::Holdfast;
-        let (estate, facts) = self.sources.survey(&cluster, Depth::Routine, prune).await?;
-        let situation = Situation { cluster: &cluster, estate: &estate, facts: &facts, prune };
+        let (topology, facts) = self.sources.related(&cluster, prune).await?;
+        let situation = Situation { cluster: &cluster, topology: &topology, facts: &facts, prune };
         self.report(situation, pass);
 
         let routine = plan(situation);
         // Retaining cannot be undone either: it cuts the reference by which the resource is found.
-        if routine.is_grave() || (cluster.is_terminating() && !routine.steps.is_empty()) {
+        if routine.is_irreversible() || (cluster.is_terminating() && !routine.steps.is_empty()) {
             self.decide_afresh(&cluster, prune, pass).await?;
         } else {
+            let _turn = self.sources.turns.acquire().await;
             self.take(&cluster, routine, pass).await?;
         }
-        Ok(Action::requeue(match (cluster.is_terminating(), facts.machines.is_empty()) {
+        Ok(next_round(match (cluster.is_terminating(), facts.machines.is_empty()) {
             (true, false) => MACHINE_POLL,
             (true, true) => DELETION_POLL,
             (false, _) => RESYNC,
@@ -136,20 +198,25 @@ impl Reconciler {
     }
 
     async fn decide_afresh(&self, cached: &Cluster, prune: bool, pass: &Pass) -> anyhow::Result<()> {
-        let (estate, mut facts) = self.sources.survey(cached, Depth::Full, prune).await?;
+        let (everything, mut facts) = self.sources.everything(cached).await?;
+        let Everything { topology, malformed } = &*everything;
         // If the cluster has changed since, that change brings another pass.
         let unchanged = |live: &&Arc<Cluster>| live.metadata.resource_version == cached.metadata.resource_version;
-        let Some(cluster) = estate.cluster(cached.uid()).filter(unchanged) else { return Ok(()) };
+        let Some(cluster) = topology.cluster(cached.uid()).filter(unchanged) else { return Ok(()) };
 
-        let situation = Situation { cluster, estate: &estate, facts: &facts, prune };
+        let situation = Situation { cluster, topology, facts: &facts, prune };
+        if let Some((kind, malformed)) = malformed.iter().find(|(_, malformed)| situation.may_involve(malformed)) {
+            return Err(malformed.error(kind).into());
+        }
+        let _turn = self.sources.turns.acquire().await;
         let mut protected = Vec::new();
         for resource in situation.candidates() {
-            if let Some(why) = self.sources.reviewer.protection(self.objects(resource)?, resource).await? {
+            if let Some(why) = self.reviewer.protection(self.objects(resource)?, resource).await? {
                 protected.push((resource.uid().to_owned(), why));
             }
         }
         facts.protected.extend(protected);
-        self.take(cluster, plan(Situation { cluster, estate: &estate, facts: &facts, prune }), pass).await
+        self.take(cluster, plan(Situation { cluster, topology, facts: &facts, prune }), pass).await
     }
 
     async fn take(&self, cluster: &Cluster, plan: Plan<'_>, pass: &Pass) -> anyhow::Result<()> {
@@ -202,16 +269,16 @@ impl Reconciler {
         Ok(())
     }
 
-    fn objects(&self, resource: &Resource) -> anyhow::Result<&Objects<Operated>> {
+    fn objects(&self, resource: &AsoObject) -> anyhow::Result<&Objects<AsoBody>> {
         let stage = resource.stage().with_context(|| format!("{resource} is of a kind that Holdfast only reads"))?;
         self.kind(&aso::DELETION_ORDER[stage])
     }
 
-    fn kind(&self, kind: &aso::Kind) -> anyhow::Result<&Objects<Operated>> {
+    fn kind(&self, kind: &Kind) -> anyhow::Result<&Objects<AsoBody>> {
         let mut installed = self.sources.resources.iter().map(|watched| &watched.objects);
         let found =
-            installed.find(|objects| objects.resource.group == kind.group && objects.resource.kind == kind.name);
-        found.with_context(|| format!("the kind {} has only just been installed", kind.name))
+            installed.find(|objects| objects.resource.group == kind.group && objects.resource.kind == kind.kind);
+        found.with_context(|| format!("the kind {} has only just been installed", kind.kind))
     }
 
     fn report(&self, situation: Situation<'_>, pass: &Pass) {

@@ -5,22 +5,23 @@
 //! policy says otherwise. Beside CAPZ, Holdfast only reports what a deletion would do. A cluster that is
 //! `managed-by: holdfast` has its groups created, adopted and deleted as well.
 //!
-//! `survey` reads an `Estate` and `Facts`. From those, `fate` says what must stay, `plan` (with `provision`
-//! and `teardown`) what to write, and `report` what to tell. `controller` does both.
+//! `reads` gives a `Topology` and `ClusterFacts`. From those, `retention` says what must stay, `plan` (with
+//! `provision`, `shield` and `teardown`) what to write, and `report` what to tell. `controller` does both.
 
 mod aso;
 mod cluster;
 mod controller;
-mod estate;
-mod fate;
 mod plan;
 mod provision;
+mod reads;
+mod related;
 mod report;
+mod retention;
+mod shield;
 mod step;
-mod survey;
 mod teardown;
 #[cfg(test)]
 mod tests;
-mod vicinity;
+mod topology;
 
 pub use controller::run;

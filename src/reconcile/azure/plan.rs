@@ -2,9 +2,10 @@
 
 use serde_json::json;
 
-use super::aso::{ADOPTED, POLICY, PRE_PAUSE_POLICY, Policy, Resource, SHIELDED, STATE};
+use super::aso::{POLICY, PRE_PAUSE_POLICY, ReconcilePolicy};
 use super::cluster::{BLOCK_MOVE, FINALIZER, Manager};
-use super::fate::{Keep, Situation};
+use super::retention::{RetainReason, Situation};
+use super::shield::shield_all;
 use super::step::{Plan, Readiness, Step, Write, few};
 use super::{provision, teardown};
 
@@ -44,28 +45,30 @@ fn living(situation: Situation<'_>) -> Plan<'_> {
 fn deleting(situation: Situation<'_>) -> Plan<'_> {
     let cluster = situation.cluster;
     if situation.is_moving() {
-        return teardown::retain_all(situation, &Keep::Moving);
+        return teardown::retain_all(situation, &RetainReason::Moving);
     }
     if cluster.manager() != Manager::Holdfast {
-        return teardown::retain_all(situation, &Keep::OptedOut);
+        return teardown::retain_all(situation, &RetainReason::OptedOut);
     }
-    if cluster.has_finalizer("orphan") {
-        return teardown::retain_all(situation, &Keep::Orphaning);
+    if situation.is_orphaning() {
+        return teardown::retain_all(situation, &RetainReason::Orphaning);
     }
     let waiting = |steps, what| Plan { steps, readiness: Some(Readiness::Deleting(what)), ..Plan::default() };
     if situation.is_paused() {
         return waiting(pause(situation), "waiting until the cluster is unpaused".to_owned());
     }
     if cluster.cluster_name().is_none() {
-        return teardown::retain_all(situation, &Keep::Nameless);
+        return teardown::retain_all(situation, &RetainReason::Nameless);
     }
     let resumed = resume(situation);
     if !resumed.is_empty() {
         return resumed.into();
     }
     if !situation.facts.machines.is_empty() {
-        let shields = situation.owned().filter_map(|resource| shield(situation, resource)).collect();
-        return waiting(shields, format!("waiting for {} to go", few(&situation.facts.machines)));
+        return waiting(shield_all(situation), format!("waiting for {} to go", few(&situation.facts.machines)));
+    }
+    if let Some(owner) = situation.awaited_owner() {
+        return waiting(shield_all(situation), format!("waiting until the Cluster {owner} is deleted too"));
     }
     teardown::plan(situation)
 }
@@ -87,9 +90,9 @@ fn pause(situation: Situation<'_>) -> Vec<Step<'_>> {
     let parked = situation.owned().filter_map(|resource| {
         let current = resource.annotation(POLICY).unwrap_or_default();
         let saved = match (resource.policy(), resource.annotation(PRE_PAUSE_POLICY)) {
-            (Policy::Skip, Some(_)) => return None,
+            (ReconcilePolicy::Skip, Some(_)) => return None,
             // A wish to keep the resource counts even if it was made during the pause.
-            (Policy::DetachOnDelete, _) | (_, None) => current,
+            (ReconcilePolicy::DetachOnDelete, _) | (_, None) => current,
             (_, Some(saved)) => saved,
         };
         let annotations = json!({ POLICY: "skip", PRE_PAUSE_POLICY: saved });
@@ -102,32 +105,10 @@ fn resume(situation: Situation<'_>) -> Vec<Step<'_>> {
     let restored = situation.owned().filter_map(|resource| {
         let saved = resource.annotation(PRE_PAUSE_POLICY)?;
         let mut annotations = json!({ PRE_PAUSE_POLICY: null });
-        if resource.policy() == Policy::Skip {
+        if resource.policy() == ReconcilePolicy::Skip {
             annotations[POLICY] = json!((!saved.is_empty()).then_some(saved));
         }
         Some(Step::annotate(resource, annotations, "Resumed", format!("resume {resource}")))
     });
     restored.collect()
-}
-
-/// A foreground deletion, or that of the namespace, deletes the objects without waiting for any finalizer.
-/// So what others depend on is set to `detach-on-delete` ahead of time, and set back when they no longer do.
-pub fn shield<'a>(situation: Situation<'a>, resource: &'a Resource) -> Option<Step<'a>> {
-    let shielded = resource.annotation(STATE) == Some(SHIELDED);
-    if !situation.lets_go(resource, resource.intended_policy()) {
-        let note = format!("leave the reconcile policy of {resource} as it was set");
-        return shielded.then(|| Step::annotate(resource, json!({ STATE: ADOPTED }), "Unshielded", note));
-    }
-    match situation.collateral(resource) {
-        Some(why) if situation.lets_go(resource, resource.policy()) => {
-            let note = format!("set {resource} to detach-on-delete, because {why}");
-            Some(Step::annotate(resource, json!({ POLICY: "detach-on-delete", STATE: SHIELDED }), "Shielded", note))
-        }
-        None if shielded => {
-            let note = format!("set {resource} back to manage, because nothing else depends on it");
-            let patch = json!({ "metadata": { "annotations": { POLICY: "manage", STATE: ADOPTED } } });
-            Some(Step::new(Write::Unshield(resource, patch), "Unshielded", note))
-        }
-        _ => None,
-    }
 }

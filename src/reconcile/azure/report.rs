@@ -2,9 +2,9 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::aso::{POLICY, PRE_PAUSE_POLICY, Policy, Resource};
-use super::cluster::{CAPZ_AKS_FINALIZER, FINALIZER, Manager};
-use super::fate::{Keep, Situation};
+use super::aso::{AsoObject, POLICY, PRE_PAUSE_POLICY, ReconcilePolicy};
+use super::cluster::{CAPZ_AKS_FINALIZER, FINALIZER, MANAGED_BY, Manager};
+use super::retention::{RetainReason, Situation};
 use super::step::few;
 use super::teardown::deletion_failure;
 
@@ -13,10 +13,10 @@ const STUCK_AFTER: SignedDuration = SignedDuration::from_mins(30);
 
 #[derive(Debug)]
 pub struct Forecast<'a> {
-    pub group: &'a Resource,
+    pub group: &'a AsoObject,
     pub owned: bool,
     /// `None` means that the group would be destroyed.
-    pub keep: Option<Keep>,
+    pub keep: Option<RetainReason>,
     pub note: String,
 }
 
@@ -26,7 +26,7 @@ pub struct Hazard {
     pub note: String,
 }
 
-fn groups(situation: Situation<'_>) -> impl Iterator<Item = &Resource> {
+fn groups(situation: Situation<'_>) -> impl Iterator<Item = &AsoObject> {
     situation.named_groups().chain(situation.unnamed_groups())
 }
 
@@ -50,28 +50,28 @@ pub fn forecasts(situation: Situation<'_>) -> Vec<Forecast<'_>> {
     };
     // Until Azure has a group that Holdfast is creating, "retained" would be true and would mislead.
     let managing = situation.cluster.manager() == Manager::Holdfast;
-    let is_new = |group: &Resource| managing && situation.owns(group) && group.status.id.is_none();
+    let is_new = |group: &AsoObject| managing && situation.owns(group) && group.status.id.is_none();
     groups(situation).filter(|group| !is_new(group)).map(forecast).collect()
 }
 
-fn keep(situation: Situation<'_>, group: &Resource) -> Option<Keep> {
+fn keep(situation: Situation<'_>, group: &AsoObject) -> Option<RetainReason> {
     let cluster = situation.cluster;
     let refers_to = |uid: &str| group.owners().iter().any(|owner| owner.uid == uid);
     // Kubernetes collects an object with its owner, controller or not. Holdfast cuts only the references to it.
     let deleted = cluster.owner().is_some_and(|owner| refers_to(&owner.uid));
     let held = cluster.has_finalizer(FINALIZER);
     let deleted = match cluster.manager() {
-        Manager::Holdfast if held && situation.owns(group) => return situation.fate(group),
+        Manager::Holdfast if held && situation.owns(group) => return situation.reason_to_retain(group),
         Manager::Holdfast if held => deleted,
         _ => deleted || situation.owns(group) || refers_to(cluster.uid()),
     };
     let policy = group.resumed_policy();
     if !deleted {
-        Some(Keep::Foreign)
+        Some(RetainReason::Foreign)
     } else if !policy.destroys(situation.facts.namespace_policy) {
-        Some(Keep::Policy(policy.effective(situation.facts.namespace_policy)))
+        Some(RetainReason::Policy(policy.effective(situation.facts.namespace_policy)))
     } else {
-        let protected = || Keep::Protected("Holdfast refuses its deletion until that is confirmed".to_owned());
+        let protected = || RetainReason::Protected("Holdfast refuses its deletion until that is confirmed".to_owned());
         (group.has_protection_label() && !situation.facts.only_warns).then(protected)
     }
 }
@@ -122,19 +122,19 @@ fn collision(one: &str, other: &str, object: &str) -> String {
     format!("The Azure groups {one:?} and {other:?} both need the object name {object}")
 }
 
-fn group_hazards(situation: Situation<'_>, group: &Resource, warn: &mut impl FnMut(&'static str, String)) {
+fn group_hazards(situation: Situation<'_>, group: &AsoObject, warn: &mut impl FnMut(&'static str, String)) {
     let (cluster, name) = (situation.cluster, group.azure_name());
     if let Some(other) = situation.collision(group) {
         warn("NameCollision", collision(name, &other, group.name()));
     }
 
     let destroyed = keep(situation, group).is_none();
-    if destroyed || (situation.owns(group) && group.intended_policy() == Policy::Manage) {
+    if destroyed || (situation.owns(group) && group.intended_policy() == ReconcilePolicy::Manage) {
         let outcome = if destroyed { "Deleting this cluster destroys" } else { "This cluster owns" };
-        if let Some(other) = situation.estate.sharer(cluster, group) {
+        if let Some(other) = situation.topology.sharer(cluster, group) {
             warn("GroupShared", format!("{outcome} the Azure group {name:?}, which {other} also uses"));
         }
-        let mut foreign = situation.estate.contents(group);
+        let mut foreign = situation.topology.contents(group);
         foreign.retain(|inside| !situation.owns(inside) && !situation.is_agent_pool(inside));
         if !foreign.is_empty() {
             warn("ForeignResources", format!("{outcome} the Azure group {name:?}, which holds {}", few(foreign)));
@@ -142,7 +142,9 @@ fn group_hazards(situation: Situation<'_>, group: &Resource, warn: &mut impl FnM
     }
 
     let policy = group.resumed_policy();
-    if matches!(policy, Policy::Absent | Policy::Unknown) && policy.destroys(situation.facts.namespace_policy) {
+    if matches!(policy, ReconcilePolicy::Absent | ReconcilePolicy::Unknown)
+        && policy.destroys(situation.facts.namespace_policy)
+    {
         let note = format!("{group} has no valid {POLICY}. It is not managed, yet deleting it destroys {name:?}");
         warn("PolicyUnset", note);
     }
@@ -155,7 +157,7 @@ fn group_hazards(situation: Situation<'_>, group: &Resource, warn: &mut impl FnM
                 format!("{group} still has a policy saved by a pause, though the cluster is not paused"),
             );
         } else if !destroyed
-            && policy != Policy::Manage
+            && policy != ReconcilePolicy::Manage
             && cluster.cluster_name().is_some_and(|c| group.is_tagged_for(c))
         {
             warn(
@@ -172,8 +174,12 @@ fn stuck_on(situation: Situation<'_>, now: Timestamp) -> Option<String> {
     if let Some(failure) = failures.min() {
         return Some(failure);
     }
+    if let Some(owner) = situation.awaited_owner() {
+        let way_out = format!("To let this object go and keep the groups, remove its annotation {MANAGED_BY}");
+        return Some(format!("the Cluster {owner}, which is not being deleted. {way_out}"));
+    }
     (now.duration_since(since) >= STUCK_AFTER).then(|| {
-        let going: Vec<&Resource> = situation.dependents().filter(|resource| resource.is_terminating()).collect();
+        let going: Vec<&AsoObject> = situation.dependents().filter(|resource| resource.is_terminating()).collect();
         if situation.is_paused() {
             "the cluster's pause".to_owned()
         } else if !situation.facts.machines.is_empty() {

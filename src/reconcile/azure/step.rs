@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::aso::Resource;
+use super::aso::AsoObject;
 use super::cluster::{Cluster, Manager};
 use crate::report::prose::first_few;
 
@@ -34,15 +34,15 @@ pub enum Write<'a> {
     BlockMove(bool),
     CreateGroup(Value),
     /// A JSON merge patch.
-    Patch(&'a Resource, Value),
+    Patch(&'a AsoObject, Value),
     /// A patch after which deleting the object destroys the resource again.
-    Unshield(&'a Resource, Value),
-    Delete(&'a Resource),
+    Unshield(&'a AsoObject, Value),
+    Delete(&'a AsoObject),
 }
 
 impl Plan<'_> {
     /// Whether a mistake in it could cost a resource, so that it must rest on live reads of everything.
-    pub fn is_grave(&self) -> bool {
+    pub fn is_irreversible(&self) -> bool {
         self.steps.iter().any(|step| matches!(step.write, Write::Unshield(..) | Write::Delete(_) | Write::Release))
     }
 }
@@ -53,7 +53,7 @@ impl<'a> Step<'a> {
     }
 
     /// Sets annotations. `null` removes one.
-    pub fn annotate(resource: &'a Resource, annotations: Value, reason: &'static str, note: String) -> Self {
+    pub fn annotate(resource: &'a AsoObject, annotations: Value, reason: &'static str, note: String) -> Self {
         Self::new(Write::Patch(resource, json!({ "metadata": { "annotations": annotations } })), reason, note)
     }
 }

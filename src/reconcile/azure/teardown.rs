@@ -2,16 +2,17 @@
 
 use serde_json::json;
 
-use super::aso::{GROUP, POLICY, PRE_PAUSE_POLICY, Policy, RETAINED, Resource, STATE};
-use super::cluster::Kind;
-use super::fate::{Keep, Situation};
-use super::plan::shield;
+use super::aso::{AsoObject, GROUP, POLICY, PRE_PAUSE_POLICY, RETAINED, ReconcilePolicy, STATE};
+use super::cluster::ClusterKind;
+use super::retention::{RetainReason, Situation};
+use super::shield::shield;
 use super::step::{Plan, Readiness, Step, Write, few};
 
 pub fn plan(situation: Situation<'_>) -> Plan<'_> {
     let present = || situation.dependents().filter(|resource| !resource.is_terminating());
-    let kept: Vec<Step> =
-        present().filter_map(|resource| Some(retain(situation, resource, &situation.fate(resource)?))).collect();
+    let kept: Vec<Step> = present()
+        .filter_map(|resource| Some(retain(situation, resource, &situation.reason_to_retain(resource)?)))
+        .collect();
     if !kept.is_empty() {
         return kept.into();
     }
@@ -21,12 +22,12 @@ pub fn plan(situation: Situation<'_>) -> Plan<'_> {
     }
 
     // Azure empties a group far faster than its contents go one by one. An AKS cluster must go first all the same.
-    let groups_first = situation.cluster.kind == Kind::AzureCluster;
-    let turn = |resource: &Resource| if groups_first && resource.is(&GROUP) { None } else { resource.stage() };
+    let groups_first = situation.cluster.kind == ClusterKind::AzureCluster;
+    let turn = |resource: &AsoObject| if groups_first && resource.is(&GROUP) { None } else { resource.stage() };
     let Some(first) = situation.dependents().map(turn).min() else {
         return release(situation);
     };
-    let due: Vec<&Resource> = situation.dependents().filter(|resource| turn(resource) == first).collect();
+    let due: Vec<&AsoObject> = situation.dependents().filter(|resource| turn(resource) == first).collect();
     let steps = due.iter().filter(|resource| !resource.is_terminating()).map(|&resource| {
         let note = format!("delete {resource}, and with it {:?} in Azure", resource.azure_name());
         Step::new(Write::Delete(resource), "Deleting", note)
@@ -38,7 +39,7 @@ pub fn plan(situation: Situation<'_>) -> Plan<'_> {
 }
 
 /// Lets the cluster go and destroys nothing.
-pub fn retain_all<'a>(situation: Situation<'a>, why: &Keep) -> Plan<'a> {
+pub fn retain_all<'a>(situation: Situation<'a>, why: &RetainReason) -> Plan<'a> {
     let present = situation.dependents().filter(|resource| !resource.is_terminating());
     let release =
         Step::new(Write::Release, "Released", format!("let the cluster go and delete nothing, because {why}"));
@@ -46,20 +47,22 @@ pub fn retain_all<'a>(situation: Situation<'a>, why: &Keep) -> Plan<'a> {
 }
 
 /// What the operator says against a deletion that is under way.
-pub fn deletion_failure(resource: &Resource) -> Option<String> {
+pub fn deletion_failure(resource: &AsoObject) -> Option<String> {
     let ready = resource.ready().filter(|ready| matches!(&*ready.severity, "Warning" | "Error"))?;
     resource.is_terminating().then(|| format!("{}: {}", ready.reason, ready.message))
 }
 
 /// The policy alone would not do: Kubernetes would collect the object, then the objects inside it, and the
 /// operator would destroy those. Nor would the reference alone: the next to delete the object would destroy it.
-fn retain<'a>(situation: Situation<'a>, resource: &'a Resource, why: &Keep) -> Step<'a> {
+fn retain<'a>(situation: Situation<'a>, resource: &'a AsoObject, why: &RetainReason) -> Step<'a> {
     let others: Vec<_> = resource.owners().iter().filter(|owner| owner.uid != situation.cluster.uid()).collect();
     let mut metadata = json!({ "ownerReferences": others });
     if resource.controller().is_some_and(|owner| owner.uid == situation.cluster.uid()) {
         let policy = match resource.policy() {
-            Policy::Manage | Policy::DetachOnDelete if *why != Keep::Moving => Policy::DetachOnDelete,
-            _ => Policy::Skip,
+            ReconcilePolicy::Manage | ReconcilePolicy::DetachOnDelete if *why != RetainReason::Moving => {
+                ReconcilePolicy::DetachOnDelete
+            }
+            _ => ReconcilePolicy::Skip,
         };
         metadata["annotations"] = json!({ POLICY: policy.name(), PRE_PAUSE_POLICY: null, STATE: RETAINED });
     }
@@ -68,16 +71,16 @@ fn retain<'a>(situation: Situation<'a>, resource: &'a Resource, why: &Keep) -> S
 }
 
 fn release(situation: Situation<'_>) -> Plan<'_> {
-    let groups: Vec<&Resource> = situation.named_groups().collect();
+    let groups: Vec<&AsoObject> = situation.named_groups().collect();
     let mut left = String::new();
     if !groups.is_empty() {
         left +=
             &format!(" Left in Azure: {}.", few(groups.iter().map(|group| format!("group {:?}", group.azure_name()))));
-        let inside: Vec<&Resource> = groups.iter().flat_map(|group| situation.estate.contents(group)).collect();
+        let inside: Vec<&AsoObject> = groups.iter().flat_map(|group| situation.topology.contents(group)).collect();
         if !inside.is_empty() {
             left += &format!(" Inside: {}.", few(inside));
         }
-        if situation.cluster.kind == Kind::AzureCluster {
+        if situation.cluster.kind == ClusterKind::AzureCluster {
             left += " Any private DNS zones, load balancers, peerings, public IPs, route tables and network security \
                      groups of the cluster remain too: deleting them needs the Azure API.";
         }

@@ -1,4 +1,4 @@
-use super::super::aso::{DELETION_ORDER, NETWORK, SUBNET};
+use super::super::aso::{AKS, DELETION_ORDER, NETWORK, SUBNET};
 use super::super::cluster::{DELETE_FOR_MOVE, PAUSED};
 use super::*;
 
@@ -17,7 +17,7 @@ fn assert_retained(world: &mut World, name: &str, why: &str) {
 
 /// One of every kind but the group, named after its kind.
 fn children() -> impl Iterator<Item = Value> {
-    DELETION_ORDER[..8].iter().rev().map(|kind| child(kind, kind.name, "rg"))
+    DELETION_ORDER[..8].iter().rev().map(|kind| child(kind, kind.kind, "rg"))
 }
 
 #[test]
@@ -202,6 +202,7 @@ fn a_move_an_opt_out_orphaning_and_a_lost_owner_destroy_nothing() {
         (annotated(cluster(), json!({DELETE_FOR_MOVE: "", MANAGED_BY: null})), "moving"),
         (annotated(cluster(), json!({MANAGED_BY: "someone else"})), "no longer managed"),
         (with(cluster(), json!({"metadata": {"finalizers": [FINALIZER, "orphan"]}})), "--cascade=orphan"),
+        (annotated(cluster(), json!({aso::STATE: aso::RETAINED})), "--cascade=orphan"),
         (foreign(cluster()), "without the name of its Cluster"),
     ];
     for (cluster, why) in cases {
@@ -209,6 +210,53 @@ fn a_move_an_opt_out_orphaning_and_a_lost_owner_destroy_nothing() {
         assert_retained(&mut world, "vnet", why);
         assert!(world.deleted.is_empty() && world.policy("rg") != "manage");
     }
+}
+
+#[test]
+fn nothing_is_destroyed_while_the_cluster_api_cluster_lives() {
+    let living = ClusterFacts { owner_lives: true, ..ClusterFacts::default() };
+    let mut world =
+        World { facts: living.clone(), ..World::new(cluster(), [group("rg"), child(&NETWORK, "vnet", "rg")]) };
+    assert!(!world.delete().released && world.notes.is_empty());
+    world.facts.owner_lives = false;
+    assert_eq!(world.settle().deleted, [["rg"], ["vnet"]]);
+
+    // With nothing to destroy, there is nothing to wait for.
+    let mut world = World { facts: living, ..World::new(cluster(), [annotated(group("rg"), json!({POLICY: "skip"}))]) };
+    assert_retained(&mut world, "rg", "policy is skip");
+}
+
+#[test]
+fn a_managed_cluster_is_retained_for_what_its_node_group_holds() {
+    let control_plane = |spec| with(cluster(), json!({"kind": "AzureManagedControlPlane", "spec": spec}));
+    let id = "/subscriptions/s1/resourceGroups/rg/providers/Microsoft.ContainerService/managedClusters/aks";
+    let aks = |more| with(with(child(&AKS, "aks", "rg"), json!({"status": {"id": id}})), more);
+    let nodes = "MC_rg_aks_westeurope";
+    let disk = |parent| protected(with(owned("compute.azure.com", "Disk", "data"), json!({"spec": {"owner": parent}})));
+    let by_id = |subscription| disk(json!({"armId": format!("/subscriptions/{subscription}/resourceGroups/{nodes}")}));
+    let reference = with(foreign(group("nodes")), json!({"spec": {"azureName": nodes.to_lowercase()}, "status": null}));
+    for (spec, aks) in [
+        (json!({}), aks(json!({"status": {"nodeResourceGroup": nodes}}))),
+        (json!({}), aks(json!({"spec": {"nodeResourceGroup": nodes}}))),
+        (json!({}), aks(json!({"spec": {"location": "westeurope"}}))),
+        (json!({"nodeResourceGroupName": nodes}), aks(json!({}))),
+    ] {
+        let world = |inside: Vec<Value>| {
+            World::new(control_plane(spec.clone()), inside.into_iter().chain([group("rg"), aks.clone()]))
+        };
+        for inside in [vec![by_id("s1")], vec![reference.clone(), disk(json!({"name": "nodes"}))]] {
+            let mut world = world(inside);
+            assert_retained(&mut world, "aks", "retain ManagedCluster ns/aks, because it holds Disk ns/data");
+            assert!(world.deleted.is_empty());
+        }
+        let mut shared = World { neighbours: vec![neighbour(json!({"resourceGroup": nodes}))], ..world(vec![]) };
+        assert!(shared.delete().deleted.is_empty());
+        assert_eq!(world(vec![by_id("s2")]).delete().deleted, [["aks"], ["rg"]]);
+    }
+
+    // The managed cluster needs no object to go with its group.
+    let mut world = World::new(control_plane(json!({"nodeResourceGroupName": nodes})), [group("rg"), by_id("s1")]);
+    assert_retained(&mut world, "rg", "it holds Disk ns/data");
 }
 
 #[test]

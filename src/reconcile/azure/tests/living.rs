@@ -49,6 +49,36 @@ fn an_existing_group_is_adopted_only_by_its_tag_in_azure() {
 }
 
 #[test]
+fn an_adopted_group_gets_the_clusters_credential_unless_it_names_one() {
+    for (named, expected) in [(None, "prod-aso-secret"), (Some("their-own"), "their-own")] {
+        for before in [json!({POLICY: "skip", STATE: null}), json!({STATE: null}), json!({})] {
+            let object = annotated(annotated(group("rg"), before), json!({aso::CREDENTIAL: named}));
+            let mut world = World::new(cluster(), [object]);
+            assert_eq!(world.settle().policy("rg"), "manage");
+            assert_eq!(world.annotation("rg", aso::CREDENTIAL).unwrap(), expected);
+        }
+    }
+}
+
+#[test]
+fn a_group_that_the_default_credential_did_not_find_is_looked_for_again() {
+    let mut world = created();
+    let mut missing = unready("AzureResourceNotFound");
+    missing["status"]["conditions"][0]["observedGeneration"] = 1.into();
+    missing["metadata"] = json!({"annotations": {aso::CREDENTIAL: null}});
+    merge(world.get("rg"), &missing);
+    let spec = world.get("rg")["spec"].clone();
+    world.pass();
+    assert_ne!(world.get("rg")["spec"], spec, "only a new spec makes a new generation");
+    world.get("rg")["metadata"]["generation"] = 2.into();
+    assert_eq!(world.settle().policy("rg"), "skip");
+
+    world.get("rg")["status"]["conditions"][0]["observedGeneration"] = 2.into();
+    assert_eq!(world.settle().policy("rg"), "manage");
+    assert_eq!(world.get("rg")["spec"], spec);
+}
+
+#[test]
 fn a_users_group_that_vanishes_is_not_recreated_as_the_clusters() {
     let mut world = created();
     world.get("rg")["status"] = json!({"id": "/subscriptions/s1/resourceGroups/rg"});

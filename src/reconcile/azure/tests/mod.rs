@@ -3,7 +3,7 @@
 mod deleting;
 mod living;
 mod observing;
-mod vicinity;
+mod related;
 
 use std::sync::Arc;
 
@@ -11,10 +11,11 @@ use serde_json::{Value, json};
 
 use super::aso::{self, POLICY};
 use super::cluster::{API_VERSION, BLOCK_MOVE, Cluster, FINALIZER, MANAGED_BY};
-use super::estate::Estate;
-use super::fate::{Facts, Situation};
 use super::plan::plan;
+use super::retention::{ClusterFacts, Situation};
 use super::step::{Readiness, Write};
+use super::topology::Topology;
+use crate::controller::Kind;
 
 /// A JSON merge patch.
 fn merge(target: &mut Value, patch: &Value) {
@@ -90,12 +91,15 @@ fn group(name: &str) -> Value {
         "tags": {aso::owned_tag("prod"): "owned"},
         "conditions": [{"type": "Ready", "status": "True"}],
     });
-    let group = annotated(owned(aso::GROUP.group, aso::GROUP.name, name), json!({aso::STATE: aso::ADOPTED}));
+    let group = annotated(
+        owned(aso::GROUP.group, aso::GROUP.kind, name),
+        json!({aso::STATE: aso::ADOPTED, aso::CREDENTIAL: "prod-aso-secret"}),
+    );
     with(group, json!({"spec": {"azureName": name}, "status": status}))
 }
 
-fn child(kind: &aso::Kind, name: &str, parent: &str) -> Value {
-    with(owned(kind.group, kind.name, name), json!({"spec": {"owner": {"name": parent}}}))
+fn child(kind: &Kind, name: &str, parent: &str) -> Value {
+    with(owned(kind.group, kind.kind, name), json!({"spec": {"owner": {"name": parent}}}))
 }
 
 fn database(parent: Value) -> Value {
@@ -107,7 +111,7 @@ struct World {
     cluster: Value,
     neighbours: Vec<Value>,
     resources: Vec<Value>,
-    facts: Facts,
+    facts: ClusterFacts,
     prune: bool,
     /// The names deleted by each pass that deleted any.
     deleted: Vec<Vec<String>>,
@@ -123,14 +127,14 @@ impl World {
 
     fn look<R>(&self, at: impl FnOnce(Situation<'_>) -> R) -> R {
         let (cluster, clusters, resources) = self.parsed();
-        let estate = Estate::new(clusters, resources);
-        let situation = Situation { cluster: &cluster, estate: &estate, facts: &self.facts, prune: self.prune };
-        self.assert_the_vicinity_suffices(situation);
+        let topology = Topology::new(clusters, resources);
+        let situation = Situation { cluster: &cluster, topology: &topology, facts: &self.facts, prune: self.prune };
+        self.assert_the_related_objects_suffice(situation);
         at(situation)
     }
 
     /// The cluster under test, every cluster, and every resource.
-    fn parsed(&self) -> (Arc<Cluster>, Vec<Arc<Cluster>>, Vec<Arc<aso::Resource>>) {
+    fn parsed(&self) -> (Arc<Cluster>, Vec<Arc<Cluster>>, Vec<Arc<aso::AsoObject>>) {
         fn parse<T: serde::de::DeserializeOwned>(object: &Value) -> Arc<T> {
             serde_json::from_value(object.clone()).unwrap()
         }
@@ -156,7 +160,7 @@ impl World {
                     Write::CreateGroup(object) => {
                         assert_eq!(cluster["metadata"]["finalizers"], json!([FINALIZER]));
                         let name = object["metadata"]["name"].as_str().unwrap();
-                        resources.push(with(owned(aso::GROUP.group, aso::GROUP.name, name), object.clone()));
+                        resources.push(with(owned(aso::GROUP.group, aso::GROUP.kind, name), object.clone()));
                     }
                     Write::Patch(resource, patch) | Write::Unshield(resource, patch) => {
                         assert!(touched.insert(resource.uid()), "a second write to {resource} would conflict");

@@ -1,4 +1,4 @@
-use super::super::aso::{NETWORK, PRE_PAUSE_POLICY, Policy};
+use super::super::aso::{NETWORK, PRE_PAUSE_POLICY, ReconcilePolicy};
 use super::super::cluster::CAPZ_AKS_FINALIZER;
 use super::super::report::{forecasts, hazards};
 use super::*;
@@ -23,7 +23,13 @@ impl World {
 
 #[test]
 fn managed_and_destroyed_are_two_questions_in_every_row_of_the_policy_table() {
-    let namespaces = [Policy::Absent, Policy::Manage, Policy::Unknown, Policy::Skip, Policy::DetachOnDelete];
+    let namespaces = [
+        ReconcilePolicy::Absent,
+        ReconcilePolicy::Manage,
+        ReconcilePolicy::Unknown,
+        ReconcilePolicy::Skip,
+        ReconcilePolicy::DetachOnDelete,
+    ];
     let table = [
         (json!("manage"), true, [true; 5]),
         (json!("skip"), false, [false; 5]),

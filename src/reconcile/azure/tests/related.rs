@@ -1,6 +1,6 @@
-use super::super::aso::{NETWORK, Resource};
+use super::super::aso::{AsoObject, NETWORK};
+use super::super::related::{cluster_links, gather, resource_links};
 use super::super::report::{forecasts, hazards};
-use super::super::vicinity::{cluster_links, gather, resource_links};
 use super::*;
 
 /// All that a pass would do and say, in no particular order.
@@ -15,7 +15,7 @@ fn outcome(situation: Situation<'_>) -> (Vec<String>, Option<Readiness>) {
 }
 
 impl World {
-    fn vicinity(&self) -> (Vec<Arc<Cluster>>, Vec<Arc<Resource>>) {
+    fn related(&self) -> (Vec<Arc<Cluster>>, Vec<Arc<AsoObject>>) {
         let (cluster, clusters, resources) = self.parsed();
         gather(
             &cluster,
@@ -25,9 +25,9 @@ impl World {
     }
 
     /// Checked at every step of every scenario.
-    pub(super) fn assert_the_vicinity_suffices(&self, whole: Situation<'_>) {
-        let (clusters, resources) = self.vicinity();
-        assert_eq!(outcome(Situation { estate: &Estate::new(clusters, resources), ..whole }), outcome(whole));
+    pub(super) fn assert_the_related_objects_suffice(&self, whole: Situation<'_>) {
+        let (clusters, resources) = self.related();
+        assert_eq!(outcome(Situation { topology: &Topology::new(clusters, resources), ..whole }), outcome(whole));
     }
 }
 
@@ -42,7 +42,7 @@ fn a_pass_gathers_nothing_of_clusters_that_only_share_its_namespace_and_its_hub(
         world.neighbours.push(with(with(neighbour(json!({})), place), peered.clone()));
         world.resources.extend([group(&name), child(&NETWORK, &name, &name)].map(foreign));
     }
-    let (clusters, resources) = world.vicinity();
+    let (clusters, resources) = world.related();
     assert_eq!(clusters.iter().map(|cluster| cluster.name()).collect::<Vec<_>>(), ["infra"]);
     assert_eq!(resources.iter().map(|resource| resource.name()).collect::<Vec<_>>(), ["rg", "db", "vnet"]);
 }

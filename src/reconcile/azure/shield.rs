@@ -1,0 +1,32 @@
+//! A foreground deletion, or that of the namespace, deletes the objects without waiting for any finalizer.
+//! So what others depend on is set to `detach-on-delete` ahead of time, and set back when they no longer do.
+
+use serde_json::json;
+
+use super::aso::{ADOPTED, AsoObject, POLICY, SHIELDED, STATE};
+use super::retention::Situation;
+use super::step::{Step, Write};
+
+pub fn shield_all(situation: Situation<'_>) -> Vec<Step<'_>> {
+    situation.owned().filter_map(|resource| shield(situation, resource)).collect()
+}
+
+pub fn shield<'a>(situation: Situation<'a>, resource: &'a AsoObject) -> Option<Step<'a>> {
+    let shielded = resource.annotation(STATE) == Some(SHIELDED);
+    if !situation.lets_go(resource, resource.intended_policy()) {
+        let note = format!("leave the reconcile policy of {resource} as it was set");
+        return shielded.then(|| Step::annotate(resource, json!({ STATE: ADOPTED }), "Unshielded", note));
+    }
+    match situation.collateral(resource) {
+        Some(why) if situation.lets_go(resource, resource.policy()) => {
+            let note = format!("set {resource} to detach-on-delete, because {why}");
+            Some(Step::annotate(resource, json!({ POLICY: "detach-on-delete", STATE: SHIELDED }), "Shielded", note))
+        }
+        None if shielded => {
+            let note = format!("set {resource} back to manage, because nothing else depends on it");
+            let patch = json!({ "metadata": { "annotations": { POLICY: "manage", STATE: ADOPTED } } });
+            Some(Step::new(Write::Unshield(resource, patch), "Unshielded", note))
+        }
+        _ => None,
+    }
+}
