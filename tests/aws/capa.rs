@@ -75,7 +75,10 @@ impl<'a> Workload<'a> {
 
     /// `overlay` goes over the AWSCluster, and may change its kind.
     pub fn with(sandbox: &'a Sandbox, cloud: &Cloud, overlay: Value) -> Self {
-        let namespace = sandbox.namespace("aws");
+        Self::in_namespace(sandbox, sandbox.namespace("aws"), cloud, overlay)
+    }
+
+    pub fn in_namespace(sandbox: &'a Sandbox, namespace: String, cloud: &Cloud, overlay: Value) -> Self {
         let plane =
             json!({"apiGroup": "controlplane.cluster.x-k8s.io", "kind": "KubeadmControlPlane", "name": "plane"});
         let cluster = json!({"metadata": {"finalizers": [PROVIDER_FINALIZER]}, "spec": {"controlPlaneRef": plane}});

@@ -17,6 +17,8 @@ pub const SHARED: (&str, &str) = ("kubernetes.io/cluster/prod", "shared");
 pub const SERVICE: (&str, &str) = ("kubernetes.io/service-name", "shop/web");
 pub const CONTROLLER: (&str, &str) = ("elbv2.k8s.aws/cluster", "prod");
 pub const CAPA: (&str, &str) = ("sigs.k8s.io/cluster-api-provider-aws/cluster/prod", "owned");
+pub const CNI: (&str, &str) = ("cluster.k8s.amazonaws.com/name", "prod");
+pub const PROTECTED: (&str, &str) = ("holdfast.dev/protected", "true");
 pub const CLAIM: (&str, &str) = ("kubernetes.io/created-for/pvc/name", "data");
 
 const REGIONS: &str = "us-east-1 us-east-2 us-west-1 us-west-2 eu-west-1 eu-west-2 eu-west-3 eu-north-1 eu-south-1 \
@@ -98,6 +100,29 @@ impl Cloud {
         let action = "DefaultActions.member.1";
         let forward = format!("{action}.Type=forward&{action}.TargetGroupArn={target_group}");
         self.query(ELB, "CreateListener", &format!("LoadBalancerArn={balancer}&Protocol=HTTP&Port=80&{forward}"));
+    }
+
+    /// Registers an instance with a classic balancer or a target group.
+    pub fn register(&self, with: &str, instance: &str) {
+        if with.starts_with("arn:") {
+            self.query(ELB, "RegisterTargets", &format!("TargetGroupArn={with}&Targets.member.1.Id={instance}"));
+        } else {
+            let parameters = format!("LoadBalancerName={with}&Instances.member.1.InstanceId={instance}");
+            self.query(CLASSIC, "RegisterInstancesWithLoadBalancer", &parameters);
+        }
+    }
+
+    /// Gives the interface an Elastic IP, and returns that.
+    pub fn give_address(&self, interface: &str) -> String {
+        let address = self.query(EC2, "AllocateAddress", "Domain=vpc");
+        let allocation = first(&address, "allocationId");
+        self.query(EC2, "AssociateAddress", &format!("AllocationId={allocation}&NetworkInterfaceId={interface}"));
+        first(&address, "publicIp")
+    }
+
+    pub fn delete_vpc(&self) {
+        self.query(EC2, "DeleteSubnet", &format!("SubnetId={}", self.subnet));
+        self.query(EC2, "DeleteVpc", &format!("VpcId={}", self.vpc));
     }
 
     pub fn security_group(&self, tags: Tags) -> String {
@@ -288,7 +313,7 @@ pub fn leftovers(cloud: &Cloud) -> BTreeSet<String> {
         cloud.balancer("network", &[OWNED, SERVICE], &[]),
         cloud.balancer("gateway", &[CONTROLLER], &[]),
         cloud.target_group(&[OWNED, SERVICE]),
-        cloud.interface(&[], &group, "leaked"),
+        cloud.interface(&[CNI], &group, "leaked"),
         balancer,
         target_group,
         group,
@@ -303,7 +328,7 @@ pub fn bystanders(cloud: &Cloud) {
     cloud.balancer("network", &[OWNED, CAPA], &[]);
     cloud.balancer("application", &[SHARED, SERVICE], &[]);
     cloud.balancer("network", &[("kubernetes.io/cluster/prod-2", "owned"), SERVICE], &[]);
-    cloud.balancer("network", &[OWNED, SERVICE, ("holdfast.dev/protected", "true")], &[]);
+    cloud.balancer("network", &[OWNED, SERVICE, PROTECTED], &[]);
     cloud.target_group(&[OWNED]);
     cloud.security_group(&[OWNED, ("aws:eks:cluster-name", "prod")]);
     cloud.security_group(&[OWNED, ("kubernetes.io/cluster/stage", "shared")]);

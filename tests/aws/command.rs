@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use super::MANUAL;
-use super::cloud::{CAPA, CLAIM, Cloud, OWNED, SERVICE, bystanders, holdfast, ids, leftovers};
+use super::cloud::{
+    CAPA, CLAIM, CNI, CONTROLLER, Cloud, OWNED, PROTECTED, SERVICE, bystanders, holdfast, ids, leftovers,
+};
 use super::proxy::Call;
 
 #[test]
@@ -14,7 +16,7 @@ fn without_delete_it_prints_the_plan_and_changes_nothing() {
         (cloud.classic_balancer(&[OWNED, SERVICE], &[&group]), cloud.classic_balancer(&[OWNED], &[]));
     let other = cloud.another_vpc();
     let namesake = other.classic_balancer(&[OWNED, SERVICE], &[]);
-    cloud.interface(&[], &group, "two%0Alines");
+    cloud.interface(&[CNI], &group, "two%0Alines");
 
     let table = cloud.gc(&[]);
     assert!(table.stderr.contains("3 to delete, 0 blocked, 2 spared. Add --delete"), "{table}");
@@ -62,7 +64,9 @@ fn it_deletes_every_kind_in_order_and_spares_the_rest() {
     );
     assert!(cloud.gc(&["--delete"]).stderr.contains("0 deleted"));
 
-    for Call { service, action, .. } in cloud.calls() {
+    for Call { service, action, body, .. } in cloud.calls() {
+        let may_hide = ["DescribeInstances", "DescribeNetworkInterfaces", "DescribeVolumes"].contains(&&*action);
+        assert_eq!(body.contains("IncludeManagedResources=true"), may_hide, "{body}");
         let permission = format!("\"{}:{action}\"", service.replace("tagging", "tag"));
         assert!(MANUAL.contains(&permission), "the documented policy lacks {permission}");
     }
@@ -104,6 +108,9 @@ fn a_cluster_that_still_runs_is_refused() {
     let node = cloud.instance(&[OWNED], &cloud.security_group(&[]));
     refuses(&format!("the cluster still has nodes: instance {node}"));
     cloud.terminate(&node);
+    let node = cloud.instance(&[OWNED, ("karpenter.sh/nodepool", "default")], &cloud.security_group(&[]));
+    refuses(&format!("the cluster still has nodes: instance {node}"));
+    cloud.terminate(&node);
     cloud.create_eks("prod");
     refuses("the EKS cluster prod still exists");
     cloud.delete_eks("prod");
@@ -111,22 +118,48 @@ fn a_cluster_that_still_runs_is_refused() {
 }
 
 #[test]
-fn a_karpenter_node_is_named_and_keeps_its_group_and_its_access() {
+fn what_is_in_use_or_not_shown_to_be_the_clusters_stays_and_is_named() {
     let cloud = Cloud::new();
-    let (group, database) = (cloud.security_group(&[OWNED]), cloud.security_group(&[]));
-    cloud.allow("Ingress", &database, &group);
-    let node = cloud.instance(&[OWNED, ("karpenter.sh/nodepool", "default")], &group);
-    let balancer = cloud.classic_balancer(&[OWNED, SERVICE], &[]);
+    let doomed = leftovers(&cloud);
+    let neighbour = cloud.instance(&[("kubernetes.io/cluster/stage", "owned")], &cloud.security_group(&[]));
+    let classic = cloud.classic_balancer(&[OWNED, SERVICE], &[]);
+    cloud.register(&classic, &neighbour);
+    let [ours, theirs] = [&[CONTROLLER][..], &[]].map(|tags| {
+        let (balancer, target_group) = (cloud.balancer("application", &[CONTROLLER], &[]), cloud.target_group(tags));
+        cloud.forward(&balancer, &target_group);
+        cloud.register(&target_group, &neighbour);
+        balancer
+    });
+    let pinned = cloud.security_group(&[OWNED]);
+    let [untagged, public] = [&[][..], &[CNI]].map(|tags| cloud.interface(tags, &pinned, "kept"));
+    cloud.give_address(&untagged);
+    let address = cloud.give_address(&public);
+    let [(protected, needed), (foreign, named)] = [&[CAPA, PROTECTED][..], &[]].map(|tags| {
+        let (holder, group) = (cloud.security_group(tags), cloud.security_group(&[OWNED]));
+        cloud.allow("Ingress", &holder, &group);
+        (holder, group)
+    });
 
     let lost = cloud.lost_to(|| {
-        let output = cloud.gc(&["--delete"]);
+        let output = cloud.gc(&["--delete", "-o", "json"]);
         assert_eq!(output.code, 1, "{output}");
-        for text in [&node, "a Karpenter node", "used by network-interface eni-"] {
-            assert!(output.stdout.contains(text), "{output}");
+        let report: Value = serde_json::from_str(&output.stdout).unwrap();
+        for (id, action, why) in [
+            (&classic, "blocked", &*neighbour),
+            (&ours, "blocked", &neighbour),
+            (&theirs, "blocked", &neighbour),
+            (&untagged, "spare", "not tagged"),
+            (&public, "spare", &address),
+            (&pinned, "blocked", &untagged),
+            (&needed, "spare", &protected),
+            (&named, "blocked", &foreign),
+        ] {
+            let row = report["resources"].as_array().unwrap().iter().find(|row| row["id"] == **id).unwrap();
+            assert!(row["action"] == action && row["reason"].as_str().unwrap().contains(why), "{row}");
         }
     });
-    assert_eq!(lost, ids([&balancer]));
-    assert_eq!(cloud.peers(&database), ids([&group]));
+    assert_eq!(lost, doomed);
+    assert_eq!((cloud.peers(&protected), cloud.peers(&foreign)), (ids([&needed]), ids([&named])));
 }
 
 #[test]

@@ -18,7 +18,8 @@ fn collect(cloud: &Cloud) -> Output {
 fn a_denied_listing_deletes_nothing() {
     let cloud = Cloud::new();
     leftovers(&cloud);
-    let listings = "LoadBalancers TargetGroups Tags SecurityGroups NetworkInterfaces Volumes Instances Cluster";
+    let listings =
+        "LoadBalancers TargetGroups Tags TargetHealth SecurityGroups NetworkInterfaces Volumes Instances Cluster";
     for action in listings.split(' ').map(|listed| format!("Describe{listed}")) {
         let named = format!("{action}: AccessDenied");
         cloud.heal();

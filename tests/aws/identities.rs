@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::capa::{self, Workload, identity};
 use super::cloud::{Cloud, leftovers};
 use super::proxy::{AMBIENT_KEY, Answer, Call};
-use crate::sandbox::{merged, object};
+use crate::sandbox::{eventually, merged, object};
 
 fn reference(kind: &str, name: &str) -> Value {
     json!({"kind": format!("AWSCluster{kind}Identity"), "name": name})
@@ -33,8 +33,9 @@ fn a_chain_of_roles_starts_from_a_static_identity_and_ends_in_the_clusters_accou
 
     let workload =
         Workload::with(&sandbox, &cloud, json!({"spec": {"identityRef": reference("Role", "spoke")}})).held();
+    workload.wait_event("IdentityUnusable", "Deleting this cluster would hang: AWSClusterStaticIdentity keys");
     workload.delete();
-    workload.assert_stalled(&cloud, "IdentityUnusable", "AWSClusterStaticIdentity keys does not allow the namespace");
+    workload.assert_stalled(&cloud, "IdentityUnusable", "\"AWSClusterStaticIdentity keys does not allow the namespace");
     assert!(cloud.calls().is_empty());
 
     let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": workload.namespace}});
@@ -69,7 +70,13 @@ fn an_unusable_identity_never_falls_back_to_holdfasts_own_credentials() {
     admin.create(&identity("Static", "lost", json!({"secretRef": "lost", "allowedNamespaces": {}}))).ok();
     cloud.answer("AssumeRole", .., Answer::Error(403, "AccessDenied"));
 
-    let workload = Workload::new(&sandbox, &cloud);
+    let workload =
+        Workload::with(&sandbox, &cloud, json!({"spec": {"identityRef": reference("Role", "absent")}})).held();
+    workload.wait_event(
+        "IdentityUnusable",
+        "Deleting this cluster would hang: AWSClusterRoleIdentity absent does not exist",
+    );
+    workload.delete();
     for (kind, name, reason, text) in [
         ("Role", "loop", "IdentityUnusable", "is its own source"),
         ("Role", "closed", "IdentityUnusable", "does not allow the namespace"),
@@ -79,9 +86,28 @@ fn an_unusable_identity_never_falls_back_to_holdfasts_own_credentials() {
         ("Role", "untrusted", "CollectionFailed", "sts:AssumeRole: AccessDenied"),
     ] {
         admin.patch(&workload.object, json!({"spec": {"identityRef": reference(kind, name)}})).ok();
-        workload.delete();
         workload.assert_stalled(&cloud, reason, text);
     }
     let is_first_hop = |call: &Call| call.action == "AssumeRole" && call.access_key == AMBIENT_KEY;
     assert!(cloud.calls().iter().all(is_first_hop));
+}
+
+#[test]
+fn a_missing_vpc_counts_as_deleted_only_in_the_account_in_which_it_was_seen() {
+    let (sandbox, home) = (capa::shared(), Cloud::new());
+    let elsewhere = home.in_account("333333333333");
+    leftovers(&elsewhere);
+    let misplaced = Workload::new(&sandbox, &elsewhere);
+    misplaced.wait_event("IdentityUnusable", &format!("the account 123456789012, which has no VPC {}", elsewhere.vpc));
+    misplaced.delete();
+    misplaced.assert_stalled(&home, "CollectionRefused", "was never seen");
+
+    let workload = Workload::new(&sandbox, &home);
+    eventually("the account is recorded", || {
+        sandbox.admin().get(&workload.object).ok()["metadata"]["annotations"].to_string().contains("123456789012")
+    });
+    home.delete_vpc();
+    workload.delete();
+    workload.wait_released();
+    assert!(misplaced.is_held());
 }

@@ -6,11 +6,14 @@ use super::MANUAL;
 use super::capa::{self, FINALIZER, Workload};
 use super::cloud::{CLAIM, CONTROLLER, Cloud, OWNED, SERVICE, bystanders, leftovers};
 use super::proxy::Answer;
-use crate::sandbox::eventually;
+use crate::sandbox::{NAME, NAMESPACE, eventually};
+
+/// A namespace that exists before the chart is installed.
+const CHOSEN: &str = "default";
 
 #[test]
-fn more_than_a_page_is_collected_across_a_kill_while_bystanders_lose_nothing() {
-    let (sandbox, cloud) = (capa::start(json!({})), Cloud::new());
+fn more_than_a_page_is_collected_across_a_kill_while_bystanders_and_other_namespaces_lose_nothing() {
+    let (sandbox, cloud) = (capa::start(json!({"namespaces": [CHOSEN]})), Cloud::new());
     let mut doomed = leftovers(&cloud);
     for _ in 0..35 {
         let group = cloud.security_group(&[OWNED]);
@@ -19,7 +22,8 @@ fn more_than_a_page_is_collected_across_a_kill_while_bystanders_lose_nothing() {
     }
     assert_eq!(doomed.len(), 149);
     bystanders(&cloud);
-    let workload = Workload::new(&sandbox, &cloud);
+    let outside = Workload::with(&sandbox, &cloud.another_vpc(), json!({}));
+    let workload = Workload::in_namespace(&sandbox, CHOSEN.to_owned(), &cloud, json!({})).held();
 
     let held = || sandbox.replica().metric("holdfast_aws_gc_held_clusters", &[]);
     cloud.answer("DeleteTargetGroup", 10.., Answer::Never);
@@ -43,6 +47,10 @@ fn more_than_a_page_is_collected_across_a_kill_while_bystanders_lose_nothing() {
     assert_eq!(sandbox.replica().metric("holdfast_aws_gc_deleted_total", &[("kind", "security-group")]), 37.0);
     assert!(cloud.calls_of("GetResources").iter().any(|call| call.body.contains("PaginationToken")));
     assert!(cloud.calls_of("DescribeTags").iter().all(|call| call.body.matches(".member.").count() <= 20));
+
+    assert!(!outside.is_held() && sandbox.writes(&outside.namespace).is_empty());
+    let holdfast = sandbox.admin().impersonate(&format!("system:serviceaccount:{NAMESPACE}:{NAME}"), &[]);
+    assert_eq!(holdfast.patch(&outside.object, json!({"metadata": {"finalizers": null}})).code, 403);
 }
 
 #[test]

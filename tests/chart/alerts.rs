@@ -1,12 +1,49 @@
-//! The chart's alerts, evaluated by a real Prometheus that scrapes the real server.
+//! The chart's alerts, evaluated by a real Prometheus.
 
 use std::collections::BTreeSet;
+use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{items, only};
-use crate::sandbox::process::tool;
-use crate::sandbox::{Crd, Helm, Http, Launch, NAME, NAMESPACE, Process, Run, Sandbox, eventually, object, protected};
+use super::{everything, items, only, rendered};
+use crate::sandbox::process::{scratch, tool};
+use crate::sandbox::{
+    Crd, Helm, Http, Launch, NAME, NAMESPACE, Process, Run, Sandbox, eventually, merged, object, protected, repository,
+};
+
+/// The value of a counter that keeps rising.
+const RISING: &str = "time()";
+
+/// Every alert needs a line here: its name, and the metric, labels and value that fire it.
+#[rustfmt::skip]
+const FIRED_BY: &[(&str, &str, &str, &str)] = &[
+    ("HoldfastDown", "inventory_synced", "", "0"),
+    ("HoldfastDenied", "reviews_total", "verdict=denied dry_run=false", RISING),
+    ("HoldfastReviewsFailing", "reviews_total", "verdict=error", RISING),
+    ("HoldfastReviewsFailing", "reviews_total", "verdict=malformed", RISING),
+    ("HoldfastCertificateExpiring", "certificate_expiry_timestamp_seconds", "certificate=serving", "time() + 13 * 86400"),
+    ("HoldfastCertificateFailing", "certificate_errors_total", "", RISING),
+    ("HoldfastInventoryIncomplete", "inventory_unreadable_resources", "", "1"),
+    ("HoldfastRuleNamesUnknownResource", "rules_unknown_resources", "", "1"),
+    ("HoldfastNoLeader", "leader", "", "0"),
+    ("HoldfastReconcilerStuck", "reconciler_failing_objects", "reconciler=awsGC", "1"),
+    ("HoldfastReconcilerNotRunning", "reconciler_waiting", "reconciler=awsGC", "1"),
+    ("HoldfastReconcilerNotRunning", "reconciler_errors_total", "reconciler=awsGC", RISING),
+    ("HoldfastShootsExpiring", "quota_expiry_shoots", "state=expiring", "1"),
+    ("HoldfastAWSClusterHeld", "aws_gc_held_clusters", "", "1"),
+    ("HoldfastAzureHazard", "azure_hazards", "reason=GroupShared", "1"),
+];
+
+/// The alerts of a rendered chart, less their waiting times.
+fn alerts_in(manifest: &[Value]) -> Vec<Value> {
+    let groups = items(&only(manifest, "PrometheusRule")["spec"]["groups"]);
+    let mut alerts: Vec<Value> = groups.flat_map(|group| items(&group["rules"])).cloned().collect();
+    for alert in &mut alerts {
+        alert.as_object_mut().unwrap().remove("for");
+    }
+    alerts
+}
 
 struct Prometheus {
     api: Http,
@@ -14,27 +51,27 @@ struct Prometheus {
 }
 
 impl Prometheus {
-    /// Stands in for the Operator: loads the release's rules, less their waiting times, and labels the target.
-    fn start(sandbox: &Sandbox) -> Self {
-        let mut rules = only(&sandbox.release(Helm::V4).manifest(), "PrometheusRule")["spec"].clone();
-        for rule in rules["groups"][0]["rules"].as_array_mut().unwrap() {
-            rule.as_object_mut().unwrap().remove("for");
-        }
+    /// Stands in for the Operator: loads the release's rules, and labels the target.
+    fn scraping(sandbox: &Sandbox) -> Self {
         let target = sandbox.replica().admin_address();
+        let job =
+            json!({"job_name": NAME, "static_configs": [{"targets": [target], "labels": {"namespace": NAMESPACE}}]});
+        let rules = alerts_in(&sandbox.release(Helm::V4).manifest());
+        Self::start(sandbox.dir(), (target.ip(), 19090).into(), &rules, &[job])
+    }
+
+    fn start(dir: &Path, address: SocketAddr, rules: &[Value], jobs: &[Value]) -> Self {
         let config = json!({
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": ["rules.yaml"],
-            "scrape_configs": [{
-                "job_name": NAME,
-                "static_configs": [{"targets": [target], "labels": {"namespace": NAMESPACE}}],
-            }],
+            "scrape_configs": jobs,
         });
+        let rules = json!({"groups": [{"name": NAME, "rules": rules}]});
         for (name, content) in [("rules.yaml", rules), ("prometheus.yml", config)] {
-            std::fs::write(sandbox.dir().join(name), content.to_string()).unwrap();
+            std::fs::write(dir.join(name), content.to_string()).unwrap();
         }
-        let address = (target.ip(), 19090).into();
-        let run = Run::new(tool("prometheus"), &[&format!("--web.listen-address={address}")]).dir(sandbox.dir());
-        let (process, api) = (run.spawn(&sandbox.dir().join("prometheus.log")), Http::plain(address));
+        let run = Run::new(tool("prometheus"), &[&format!("--web.listen-address={address}")]).dir(dir);
+        let (process, api) = (run.spawn(&dir.join("prometheus.log")), Http::plain(address));
         process.wait_until("Prometheus is ready", || api.get("/-/ready").is_ok());
         Self { api, _process: process }
     }
@@ -57,6 +94,38 @@ impl Prometheus {
 }
 
 #[test]
+fn every_alert_in_the_chart_fires_on_a_metric_that_the_server_has() {
+    let alerts = alerts_in(&rendered(everything()));
+    let in_chart: BTreeSet<_> = alerts.iter().map(|alert| alert["alert"].as_str().unwrap()).collect();
+    assert_eq!(in_chart, FIRED_BY.iter().map(|line| line.0).collect(), "every alert needs a line in FIRED_BY");
+
+    // Each line gets its own copy of the alert, in a namespace of its own.
+    let (mut rules, mut copies) = (Vec::new(), Vec::new());
+    for (number, &(name, metric, labels, value)) in FIRED_BY.iter().enumerate() {
+        let literal = format!("\"{}\"", metric.trim_end_matches("_total"));
+        let search = Run::new("grep", &["-rqF", &literal, "src"]).dir(&repository("")).run();
+        assert_eq!(search.code, 0, "the server registers no metric {literal}");
+
+        let copy = format!("{name}{number}");
+        let mut series = json!({"record": format!("holdfast_{metric}"), "expr": value, "labels": {"namespace": copy}});
+        for (key, value) in labels.split_whitespace().map(|label| label.split_once('=').unwrap()) {
+            series["labels"][key] = value.into();
+        }
+        let alert = alerts.iter().find(|alert| alert["alert"] == name).unwrap();
+        let expr = alert["expr"]
+            .as_str()
+            .unwrap()
+            .replace(&format!("namespace={NAMESPACE:?}"), &format!("namespace={copy:?}"));
+        rules.extend([series, merged(alert.clone(), json!({"alert": copy, "expr": expr}))]);
+        copies.push(copy);
+    }
+    // Holding the port at one loopback address keeps it from others, and leaves it free at the next.
+    let (dir, claim) = (scratch(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = ([127, 0, 0, 2], claim.local_addr().unwrap().port()).into();
+    Prometheus::start(dir.path(), address, &rules, &[]).fires(&copies.iter().map(String::as_str).collect::<Vec<_>>());
+}
+
+#[test]
 fn each_fault_fires_its_alert_and_a_healthy_server_none() {
     let sandbox = Sandbox::bare();
     let widgets = Crd::new("example.com/v1", "Widget", "widgets").build();
@@ -66,7 +135,7 @@ fn each_fault_fires_its_alert_and_a_healthy_server_none() {
     let values = json!({"prometheusRule": {"enabled": true}, "protection": {"rules": rules}});
     sandbox.release(Helm::V4).install(&values).ok();
     sandbox.start_replicas(&Launch::default());
-    let (admin, prometheus) = (sandbox.admin(), Prometheus::start(&sandbox));
+    let (admin, prometheus) = (sandbox.admin(), Prometheus::scraping(&sandbox));
     prometheus.fires(&[]);
 
     admin.delete(&widgets).ok();

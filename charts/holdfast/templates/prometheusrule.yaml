@@ -85,4 +85,25 @@ spec:
           annotations:
             summary: The reconciler {{ "{{ $labels.reconciler }}" }} cannot follow its objects.
             description: Its API is not installed, or its watches keep failing. Holdfast's log says which.
+        - alert: HoldfastShootsExpiring
+          expr: sum by (namespace) (holdfast_quota_expiry_shoots{ {{- $here }},state="expiring"}) > 0
+          for: 2m
+          labels: {severity: warning}
+          annotations:
+            summary: Shoots are about to expire, and will then be deleted.
+            description: Each has an Event with the reason ExpiresSoon, which says when, and how to keep it.
+        - alert: HoldfastAWSClusterHeld
+          expr: sum by (namespace) (holdfast_aws_gc_held_clusters{ {{- $here }}}) > 0
+          for: 1h
+          labels: {severity: warning}
+          annotations:
+            summary: A deleted AWS cluster is still held by Holdfast's finalizer.
+            description: The Events of its AWSCluster or AWSManagedControlPlane say what is in the way.
+        - alert: HoldfastAzureHazard
+          expr: sum by (namespace, reason) (holdfast_azure_hazards{ {{- $here }}}) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: An Azure cluster has the standing warning {{ "{{ $labels.reason }}" }}.
+            description: Events with that reason name the cluster and its resource group.
 {{- end }}

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::controller::Kind;
+use crate::model::GroupResource;
 
 pub const CLUSTER_GROUP: &str = "cluster.x-k8s.io";
 pub const INFRASTRUCTURE_GROUP: &str = "infrastructure.cluster.x-k8s.io";
@@ -96,8 +97,8 @@ pub struct ControlPlaneRef {
 impl ClusterSpec {
     pub fn control_plane(&self) -> Option<ControlPlaneRef> {
         let written = self.control_plane_ref.as_ref().filter(|written| !written.name.is_empty())?;
-        let group = written.api_group.as_deref().or(written.api_version.split_once('/').map(|(group, _)| group));
-        let group = group.unwrap_or(CONTROL_PLANE_GROUP).to_owned();
+        let group = written.api_group.as_deref().unwrap_or_else(|| GroupResource::group_of(&written.api_version));
+        let group = if group.is_empty() { CONTROL_PLANE_GROUP } else { group }.to_owned();
         Some(ControlPlaneRef { group, kind: written.kind.clone(), name: written.name.clone() })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::api::{self, Bare, Cluster, Infrastructure};
 use super::gate::{Record, Step, Subject};
-use super::resource::{ControlPlane, Target, Tasks};
+use super::resource::{ControlPlane, TargetCluster, Tasks};
 use crate::config::AwsGc;
 use crate::controller::{ApiError, Objects, Task, View};
 use crate::report::prose::first_few;
@@ -22,7 +22,7 @@ pub struct Management {
 }
 
 pub enum Clearance {
-    Cleared(Target),
+    Cleared(TargetCluster),
     Running(String),
     Ambiguous(String),
 }
@@ -60,7 +60,11 @@ impl Management {
         }
         let mut has_namesake = false;
         for Trigger { objects, control_plane } in &self.triggers {
-            for object in objects.list("", "").await? {
+            let listing = objects.list_readable("", "").await?;
+            if let Some(malformed) = listing.malformed.iter().find(|malformed| malformed.mentions(&record.tag)) {
+                return Err(malformed.error(&objects.resource.kind));
+            }
+            for object in listing.objects {
                 let other = Subject { object: &object, control_plane: *control_plane };
                 if !is_namesake(other, subject, record) {
                     continue;
@@ -78,7 +82,7 @@ impl Management {
         }
         let Record { tag: cluster, cluster: provider_name, region, vpc, .. } = record.clone();
         let control_plane = subject.control_plane;
-        Ok(Clearance::Cleared(Target {
+        Ok(Clearance::Cleared(TargetCluster {
             cluster,
             region,
             vpc,
@@ -100,7 +104,7 @@ impl Management {
         }
     }
 
-    /// What could still run a controller that makes load balancers. For EKS, the survey has the last word.
+    /// What could still run a controller that makes load balancers. For EKS, the snapshot has the last word.
     async fn survivors(&self, subject: Subject<'_>, record: &Record) -> Result<Vec<String>, ApiError> {
         let namespace = subject.object.namespace();
         let mut survivors = Vec::new();

@@ -1,6 +1,6 @@
 //! Holds the finalizer, and runs one sweep in each pass over a deleted cluster.
 
-use std::collections::BTreeMap;
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -10,25 +10,28 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use serde_json::json;
 
-use super::account::Account;
+use super::account::{Account, Login};
 use super::api::{Cluster, Infrastructure};
 use super::clearance::{Clearance, Management, Trigger};
-use super::failure::{self, Class};
+use super::error::AwsError;
 use super::gate::{self, FINALIZER, RECORD, Record, Step, Subject};
-use super::ownership::Spared;
-use super::plan::{Plan, Verdict, plan};
-use super::resource::{Kind, Resource, Tasks};
+use super::notes::{conclude, report, tally};
+use super::plan::{Plan, plan};
+use super::resource::{AwsResource, Tasks};
 use super::sweep::{Outcome, sweep};
-use super::{identity, survey};
+use super::{identity, snapshot};
 use crate::config::AwsGc;
 use crate::controller::{Action, Cache, Controller, Failure, Key, Pass, Task, View};
-use crate::report::prose::first_few;
 
 const CONCURRENT_PASSES: u16 = 8;
 /// The shortest session that STS issues. A pass cut off here loses nothing: the next one goes on.
 const PASS_DEADLINE: Duration = Duration::from_secs(15 * 60);
 /// How soon a pause or an opt-out stops a sweep that is under way.
 const RECHECK: Duration = Duration::from_secs(1);
+/// Neither identities nor AWS are watched.
+const ACCESS_CHECK_INTERVAL: Duration = Duration::from_secs(10 * 60);
+/// How long the finalizer waits for that check, so that one write records both.
+const ACCESS_CHECK_HEAD_START: Duration = Duration::from_secs(3);
 
 pub(in crate::reconcile) async fn run(task: Task, settings: AwsGc) -> anyhow::Result<()> {
     let management = Management::discover(task, settings).await?;
@@ -94,10 +97,10 @@ impl Collector<'_> {
         match step {
             Step::Nothing => {}
             Step::Track(record, problem) => {
-                self.track(object, &record).await?;
                 if let Some(problem) = problem {
                     pass.warn("CollectionRefused", format!("Deleting this cluster would hang: {problem}"));
                 }
+                return self.track(object, record).await;
             }
             Step::Release(why) if object.has_finalizer(FINALIZER) => {
                 self.trigger.objects.remove_finalizer(object, FINALIZER).await?;
@@ -124,57 +127,94 @@ impl Collector<'_> {
         Ok(subject.step(self.management.cluster_of(subject).await?.as_ref(), &self.management.settings))
     }
 
-    async fn track(&self, object: &View<Infrastructure>, record: &Record) -> anyhow::Result<()> {
+    /// Holds a living cluster, and finds out now whether it could be collected.
+    async fn track(&self, object: &View<Infrastructure>, record: Record) -> anyhow::Result<Action> {
+        let mut checking = pin!(self.check_access(object, &record));
+        let (held, checked) = match tokio::time::timeout(ACCESS_CHECK_HEAD_START, &mut checking).await {
+            Ok(checked) => (object.clone(), checked),
+            Err(_) => (self.hold(object, &record).await?, checking.await),
+        };
+        let mut record = record.clone();
+        if let Ok(Some(account)) = &checked {
+            record.account = Some(account.clone());
+        }
+        self.hold(&held, &record).await?;
+        let note = |error| format!("Deleting this cluster would hang: {error:#}");
+        checked.map_err(|error| Failure { reason: "IdentityUnusable", note: note(error) })?;
+        Ok(Action::requeue(ACCESS_CHECK_INTERVAL))
+    }
+
+    /// The account in which the cluster's identity finds its VPC. `None` if it has no VPC yet.
+    async fn check_access(&self, object: &View<Infrastructure>, record: &Record) -> anyhow::Result<Option<String>> {
+        let account = Account::open(&record.region, self.login(object).await?).await?;
+        let id = account.id().await?;
+        let Some(vpc) = &record.vpc else { return Ok(None) };
+        ensure!(
+            snapshot::has_vpc(&account, vpc).await?,
+            "its identity is for the account {id}, which has no VPC {vpc}"
+        );
+        Ok(Some(id))
+    }
+
+    async fn login(&self, object: &View<Infrastructure>) -> anyhow::Result<Login> {
+        let Management { task, settings, .. } = self.management;
+        identity::login(task, object.spec.identity_ref.as_ref(), object.namespace(), &settings.identity_namespace).await
+    }
+
+    /// Writes the record and the finalizer, unless they are there.
+    async fn hold(&self, object: &View<Infrastructure>, record: &Record) -> anyhow::Result<View<Infrastructure>> {
         let (objects, record) = (&self.trigger.objects, serde_json::to_string(record)?);
         let recorded = if object.annotation(RECORD) == Some(&record) {
             object.clone()
         } else {
             objects.patch(object, json!({ "metadata": { "annotations": { RECORD: record } } })).await?
         };
-        objects.add_finalizer(&recorded, FINALIZER).await?;
-        Ok(())
+        Ok(objects.add_finalizer(&recorded, FINALIZER).await?)
     }
 
     async fn collect(&self, subject: Subject<'_>, record: Record, tasks: Tasks, pass: &Pass) -> anyhow::Result<Action> {
-        let (Management { task, settings, .. }, object) = (self.management, subject.object);
+        let object = subject.object;
         let target = match self.management.clearance(subject, &record, tasks).await? {
             Clearance::Cleared(target) => target,
             Clearance::Running(why) => return Ok(wait(object, pass, &why)),
             Clearance::Ambiguous(why) => return Ok(refuse(object, pass, &why)),
         };
-        let identity = object.spec.identity_ref.as_ref();
-        let login = identity::login(task, identity, object.namespace(), &settings.identity_namespace).await;
+        let login = self.login(object).await;
         let login = login.map_err(|error| Failure { reason: "IdentityUnusable", note: format!("{error:#}") })?;
         let account = Account::open(&target.region, login).await.map_err(unread)?;
-        let survey = survey::survey(&account, &target).await.map_err(unread)?;
-        if let Some(failure) = &survey.tagging_failure {
+        let snapshot = snapshot::snapshot(&account, &target).await.map_err(unread)?;
+        if let Some(failure) = &snapshot.tagging_failure {
             pass.inform("TaggingUnavailable", format!("Using Describe calls alone: {failure}"));
         }
 
-        let plan = plan(&target, &survey);
+        if let Some(vpc) = target.vpc.as_ref().filter(|_| !target.is_seen_in(&snapshot.resources)) {
+            let id = account.id().await.map_err(unread)?;
+            if record.account.as_ref() != Some(&id) {
+                let why = format!("its identity is for the account {id}, in which the VPC {vpc} was never seen");
+                return Ok(refuse(object, pass, &why));
+            }
+        }
+
+        let plan = plan(&target, &snapshot);
         if let Some(why) = &plan.refusal {
-            let is_routine = survey.eks.is_some();
+            let is_routine = snapshot.eks.is_some();
             return Ok(if is_routine { wait(object, pass, why) } else { refuse(object, pass, why) });
         }
-        report(&plan, pass);
-        if task.dry_run {
+        report(&plan, deletion_age(object), pass);
+        if self.management.task.dry_run {
             let doomed: Vec<_> = plan.doomed().map(|entry| &entry.resource).collect();
             pass.inform("WouldCollect", format!("Dry run: would delete {}", tally(&doomed)));
             return Ok(look_again(object));
         }
         if plan.is_clean() {
             self.release(object).await?;
-            let doubt = match target.vpc.as_ref().filter(|_| !target.is_seen_in(&survey.resources)) {
-                Some(vpc) => format!(". {vpc} is not in this account: it is deleted, or the identity is for another"),
-                None => String::new(),
-            };
-            pass.inform("Collected", format!("Nothing is left to delete in AWS{doubt}"));
+            pass.inform("Collected", "Nothing is left to delete in AWS");
             return Ok(Action::await_change());
         }
         self.apply(object, &Step::Collect(record, tasks), &account, &plan, pass).await
     }
 
-    /// The provider has been writing to the object meanwhile, and a conflict would cost another survey.
+    /// The provider has been writing to the object meanwhile, and a conflict would cost another snapshot.
     async fn release(&self, object: &View<Infrastructure>) -> anyhow::Result<()> {
         let objects = &self.trigger.objects;
         let current = objects.get(object.namespace(), object.name()).await?;
@@ -204,7 +244,7 @@ impl Collector<'_> {
             }
         };
         let mut outcomes = Vec::new();
-        let note = |resource: &Resource, outcome| {
+        let note = |resource: &AwsResource, outcome| {
             if outcome == Outcome::Deleted {
                 let (namespace, name, kind) = (object.namespace(), object.name(), resource.kind.as_str());
                 tracing::info!(namespace, name, resource = kind, id = resource.id, "deleted in AWS");
@@ -218,66 +258,12 @@ impl Collector<'_> {
                 stopped = called_off => stopped?,
             }
         }
-        conclude(&outcomes, pass)?;
+        conclude(&outcomes, deletion_age(object), pass)?;
         Ok(look_again(object))
     }
 }
 
-/// What is merely in use is waited for. Any other failure fails the pass, which is retried with backoff.
-fn conclude(outcomes: &[(Resource, Outcome)], pass: &Pass) -> Result<(), Failure> {
-    let (mut deleted, mut in_use, mut failed) = (Vec::new(), Vec::new(), Vec::new());
-    for (resource, outcome) in outcomes {
-        match outcome {
-            Outcome::Deleted => deleted.push(resource),
-            Outcome::Failed(failure) if failure.class != Class::InUse => failed.push(format!("{resource}: {failure}")),
-            _ => in_use.push(format!("{resource}: {outcome}")),
-        }
-    }
-    // Calls end in any order, and the same note must not become a new Event.
-    in_use.sort();
-    failed.sort();
-    if !deleted.is_empty() {
-        pass.inform("ResourcesDeleted", format!("Deleted {}", tally(&deleted)));
-    }
-    if !in_use.is_empty() {
-        pass.inform("CollectionWaiting", first_few(&in_use, "; "));
-    }
-    if failed.is_empty() { Ok(()) } else { Err(Failure { reason: "CollectionFailed", note: first_few(failed, "; ") }) }
-}
-
-fn report(plan: &Plan, pass: &Pass) {
-    let (mut waiting, mut blocked, mut spared, mut volumes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    for entry in &plan.entries {
-        let resource = &entry.resource;
-        match &entry.verdict {
-            Verdict::Delete | Verdict::Spare(Spared::OtherVpc(_) | Spared::Capa | Spared::UnknownKind) => {}
-            Verdict::Wait(why) => waiting.push(format!("{resource}: {why}")),
-            Verdict::Blocked(why) => blocked.push(format!("{resource}: {why}")),
-            Verdict::Spare(why) if resource.kind == Kind::Volume => volumes.push(format!("{resource}: {why}")),
-            Verdict::Spare(why) => spared.push(format!("{resource}: {why}")),
-        }
-    }
-    for (reason, notes) in [("CollectionWaiting", waiting), ("ResourcesSpared", spared), ("VolumesSpared", volumes)] {
-        if !notes.is_empty() {
-            pass.inform(reason, first_few(notes, "; "));
-        }
-    }
-    if !blocked.is_empty() {
-        pass.warn("CollectionBlocked", first_few(blocked, "; "));
-    }
-}
-
-/// Such as `2 network-load-balancer, 1 security-group`.
-fn tally(resources: &[&Resource]) -> String {
-    let mut counts: BTreeMap<Kind, usize> = BTreeMap::new();
-    for resource in resources {
-        *counts.entry(resource.kind).or_default() += 1;
-    }
-    let counts: Vec<_> = counts.iter().map(|(kind, count)| format!("{count} {}", kind.as_str())).collect();
-    if counts.is_empty() { "nothing".to_owned() } else { counts.join(", ") }
-}
-
-fn unread(failure: failure::Failure) -> Failure {
+fn unread(failure: AwsError) -> Failure {
     Failure { reason: "CollectionFailed", note: format!("Deleting nothing, because AWS cannot be read: {failure}") }
 }
 
@@ -294,7 +280,13 @@ fn refuse(object: &View<Infrastructure>, pass: &Pass, why: &str) -> Action {
 
 /// Neither machines nor AWS are watched. The longer a deletion has taken, the less often they are asked.
 fn look_again(object: &View<Infrastructure>) -> Action {
-    let Some(since) = &object.metadata.deletion_timestamp else { return Action::await_change() };
-    let age = Duration::try_from(Timestamp::now().duration_since(since.0)).unwrap_or_default();
-    Action::requeue((age / 20).clamp(Duration::from_secs(3), Duration::from_secs(120)))
+    if !object.is_terminating() {
+        return Action::await_change();
+    }
+    Action::requeue((deletion_age(object) / 20).clamp(Duration::from_secs(3), Duration::from_secs(120)))
+}
+
+fn deletion_age(object: &View<Infrastructure>) -> Duration {
+    let since = object.metadata.deletion_timestamp.as_ref();
+    since.and_then(|since| Duration::try_from(Timestamp::now().duration_since(since.0)).ok()).unwrap_or_default()
 }

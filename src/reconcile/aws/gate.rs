@@ -7,7 +7,7 @@ use super::api::{CLUSTER_GROUP, Cluster, ControlPlaneRef, Infrastructure};
 use super::resource::{ControlPlane, Tasks};
 use crate::config::AwsGc;
 use crate::controller::View;
-use crate::model::parse_bool;
+use crate::model::{GroupResource, parse_bool};
 
 pub const FINALIZER: &str = "holdfast.dev/aws-gc";
 pub const RECORD: &str = "holdfast.dev/aws-gc-record";
@@ -30,6 +30,9 @@ pub struct Record {
     pub tag: String,
     pub region: String,
     pub vpc: Option<String>,
+    /// The account in which the VPC was seen. Only there does its absence mean that it was deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
     pub control_plane: Option<ControlPlaneRef>,
 }
 
@@ -122,13 +125,16 @@ impl Subject<'_> {
 
     fn observe(self, cluster: &View<Cluster>) -> Result<Record, String> {
         let spec = &self.object.spec;
+        let vpc = given(&spec.network.vpc.id);
+        let same_place = self.recorded().filter(|recorded| recorded.vpc == vpc && recorded.region == spec.region);
         Ok(Record {
             uid: self.object.uid().to_owned(),
             cluster: cluster.name().to_owned(),
             cluster_uid: cluster.uid().to_owned(),
             tag: self.tag().ok_or("spec.eksClusterName is not set")?,
             region: given(&spec.region).ok_or("spec.region is not set")?,
-            vpc: given(&spec.network.vpc.id),
+            vpc,
+            account: same_place.and_then(|recorded| recorded.account),
             control_plane: cluster.spec.control_plane(),
         })
     }
@@ -161,7 +167,7 @@ impl Subject<'_> {
 
 pub fn owner(object: &View<Infrastructure>) -> Option<&OwnerReference> {
     let mut owners = object.metadata.owner_references.iter().flatten();
-    owners.find(|owner| owner.kind == "Cluster" && owner.api_version.split('/').next() == Some(CLUSTER_GROUP))
+    owners.find(|owner| owner.kind == "Cluster" && GroupResource::group_of(&owner.api_version) == CLUSTER_GROUP)
 }
 
 fn given(text: &str) -> Option<String> {
@@ -341,6 +347,17 @@ mod tests {
         orphan().object(|object| object["metadata"]["uid"] = json!("copy")).refuses("no record");
         orphan().annotated(RECORD, "{").refuses("no record");
         deleted().object(|object| object["spec"]["network"]["vpc"]["id"] = json!("vpc-2")).refuses("VPC changed");
+    }
+
+    #[test]
+    fn the_account_is_remembered_for_as_long_as_the_vpc_is_the_same() {
+        let seen = json!(Record { account: Some("1".into()), ..deleted().collects().0 }).to_string();
+        let account = |vpc: &str| {
+            let case =
+                Case::live().annotated(RECORD, &seen).object(|it| it["spec"]["network"]["vpc"]["id"] = json!(vpc));
+            case.deleted().collects().0.account
+        };
+        assert_eq!((account("vpc-1"), account("vpc-2")), (Some("1".into()), None));
     }
 
     #[test]

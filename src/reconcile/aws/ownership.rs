@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::resource::{CLUSTER_TAG_PREFIX, CONTROLLER_TAG, EKS_TAG, KARPENTER_TAG, Kind, Resource, Target};
+use super::resource::{
+    AwsResource, CLUSTER_TAG_PREFIX, CONTROLLER_TAG, EKS_TAG, KARPENTER_TAG, ResourceKind, TargetCluster,
+};
 
 const CAPA_TAG_PREFIX: &str = "sigs.k8s.io/cluster-api-provider-aws/cluster/";
 const CNI_TAG: &str = "cluster.k8s.amazonaws.com/name";
@@ -23,7 +25,8 @@ pub enum Spared {
     ServiceManaged,
     NotForAService,
     Attached,
-    ForeignGroup(String),
+    Untagged,
+    Address(String),
     TaskOff,
     NotForAClaim,
     VolumesOff,
@@ -54,7 +57,8 @@ impl std::fmt::Display for Spared {
             Self::ServiceManaged => f.write_str("AWS manages it"),
             Self::NotForAService => f.write_str("not made for a Service or an Ingress"),
             Self::Attached => f.write_str("attached"),
-            Self::ForeignGroup(id) => write!(f, "also uses {id}, which is not the cluster's"),
+            Self::Untagged => f.write_str("not tagged for the cluster"),
+            Self::Address(address) => write!(f, "has the Elastic IP {address}"),
             Self::TaskOff => f.write_str("its task is turned off"),
             Self::NotForAClaim => f.write_str("not made for a PersistentVolumeClaim"),
             Self::VolumesOff => f.write_str("volumes are deleted only by opt-in"),
@@ -67,34 +71,26 @@ impl std::fmt::Display for Spared {
 }
 
 pub struct Ownership<'a> {
-    target: &'a Target,
+    target: &'a TargetCluster,
     cluster_tag: String,
-    /// The security groups of this cluster alone, CAPA's and EKS's among them: leaked interfaces pin those too.
+    /// The security groups of this cluster alone, CAPA's and EKS's among them: an interface that pins one is reported.
     groups: HashSet<&'a str>,
-    /// CAPA's groups under the provider's name. That name may not be unique, so it dooms no interface by itself.
-    provider_groups: HashSet<&'a str>,
     has_namesake: bool,
     account_is_known: bool,
 }
 
 impl<'a> Ownership<'a> {
-    pub fn new(target: &'a Target, resources: &'a [Resource], eks_elsewhere: bool) -> Self {
-        let provider_tag = target.provider_name.as_ref().map(|name| format!("{CAPA_TAG_PREFIX}{name}"));
-        let provider_groups = resources.iter().filter(|group| {
-            group.kind == Kind::SecurityGroup
-                && provider_tag.as_ref().is_some_and(|tag| group.tag(tag) == Some("owned"))
-        });
+    pub fn new(target: &'a TargetCluster, resources: &'a [AwsResource], eks_elsewhere: bool) -> Self {
         let mut this = Self {
             target,
             cluster_tag: target.cluster_tag(),
             groups: HashSet::new(),
-            provider_groups: provider_groups.map(|group| &*group.id).collect(),
             has_namesake: false,
             account_is_known: target.account_is_chosen || target.is_seen_in(resources),
         };
         let capa_tag = format!("{CAPA_TAG_PREFIX}{}", target.cluster);
         let groups = resources.iter().filter(|group| {
-            group.kind == Kind::SecurityGroup
+            group.kind == ResourceKind::SecurityGroup
                 && !group.service_managed
                 && (this.is_tagged(group) || group.tag(&capa_tag) == Some("owned"))
                 && this.doubt(group).is_none()
@@ -107,17 +103,21 @@ impl<'a> Ownership<'a> {
     }
 
     /// Whether the resource has to do with the cluster at all.
-    pub fn concerns(&self, resource: &Resource) -> bool {
+    pub fn concerns(&self, resource: &AwsResource) -> bool {
         match resource.kind {
-            Kind::Other => true,
-            Kind::Interface if !resource.attached && resource.uses.iter().any(|id| self.groups.contains(&**id)) => true,
+            ResourceKind::Other => true,
+            ResourceKind::Interface
+                if !resource.attached && resource.uses.iter().any(|id| self.groups.contains(&**id)) =>
+            {
+                true
+            }
             _ => self.is_tagged(resource),
         }
     }
 
     /// For a resource that [`concerns`](Self::concerns) the cluster: why it stays, or `None` if it may go.
-    pub fn spares(&self, resource: &Resource) -> Option<Spared> {
-        if resource.kind == Kind::Other {
+    pub fn spares(&self, resource: &AwsResource) -> Option<Spared> {
+        if resource.kind == ResourceKind::Other {
             return Some(Spared::UnknownKind);
         }
         let rules = [
@@ -129,42 +129,46 @@ impl<'a> Ownership<'a> {
         self.doubt(resource).or_else(|| first_that_holds(rules)).or_else(|| self.spares_by_kind(resource))
     }
 
-    fn spares_by_kind(&self, resource: &Resource) -> Option<Spared> {
+    fn spares_by_kind(&self, resource: &AwsResource) -> Option<Spared> {
         let tasks = self.target.tasks;
         let for_workload = resource.tag(SERVICE_TAG).or(resource.tag(CONTROLLER_TAG)).is_some();
         match resource.kind {
-            Kind::Instance | Kind::Other => Some(Spared::UnknownKind),
-            Kind::Volume => first_that_holds([
+            ResourceKind::Instance | ResourceKind::Other => Some(Spared::UnknownKind),
+            ResourceKind::Volume => first_that_holds([
                 (resource.tag(CLAIM_TAG).is_none(), Spared::NotForAClaim),
                 (!tasks.volumes, Spared::VolumesOff),
                 (self.has_namesake, Spared::Namesake),
                 (!self.account_is_known, Spared::VpcUnseen),
             ]),
-            Kind::Interface | Kind::SecurityGroup if !tasks.security_groups => Some(Spared::TaskOff),
-            Kind::Interface if !self.is_tagged(resource) => {
-                let is_foreign = |id: &&String| !self.groups.contains(&***id) && !self.provider_groups.contains(&***id);
-                resource.uses.iter().find(is_foreign).cloned().map(Spared::ForeignGroup)
-            }
-            Kind::Interface | Kind::SecurityGroup => None,
+            ResourceKind::Interface | ResourceKind::SecurityGroup if !tasks.security_groups => Some(Spared::TaskOff),
+            ResourceKind::Interface if !self.is_tagged(resource) => Some(Spared::Untagged),
+            ResourceKind::Interface | ResourceKind::SecurityGroup => resource.address.clone().map(Spared::Address),
             // The API server's balancer has the cluster's tag, and neither of these.
             _ if !for_workload => Some(Spared::NotForAService),
-            Kind::TargetGroup => (!tasks.target_groups).then_some(Spared::TaskOff),
+            ResourceKind::TargetGroup => (!tasks.target_groups).then_some(Spared::TaskOff),
             _ => (!tasks.balancers).then_some(Spared::TaskOff),
         }
     }
 
-    fn is_tagged(&self, resource: &Resource) -> bool {
+    /// Whether the group was set up for this cluster, so that its controllers may have put rules in it.
+    pub fn may_edit(&self, group: &AwsResource) -> bool {
+        let names = [Some(&self.target.cluster), self.target.provider_name.as_ref()];
+        self.target.is_named_by(group)
+            || group.tag(EKS_TAG) == Some(&self.target.cluster)
+            || names.into_iter().flatten().any(|name| group.tags.contains_key(&format!("{CAPA_TAG_PREFIX}{name}")))
+    }
+
+    fn is_tagged(&self, resource: &AwsResource) -> bool {
         let names_cluster = |key| resource.tag(key) == Some(&self.target.cluster);
-        resource.tags.contains_key(&self.cluster_tag)
-            || names_cluster(CONTROLLER_TAG)
-            || (resource.kind == Kind::Interface && names_cluster(CNI_TAG))
-            || (resource.kind == Kind::Instance && names_cluster(KARPENTER_TAG))
+        self.target.is_named_by(resource)
+            || (resource.kind == ResourceKind::Interface && names_cluster(CNI_TAG))
+            || (resource.kind == ResourceKind::Instance && names_cluster(KARPENTER_TAG))
     }
 
     /// Any sign that the resource is not this cluster's alone to lose.
-    fn doubt(&self, resource: &Resource) -> Option<Spared> {
+    fn doubt(&self, resource: &AwsResource) -> Option<Spared> {
         match &resource.vpc {
-            None if resource.kind != Kind::Volume => return Some(Spared::NoVpc),
+            None if resource.kind != ResourceKind::Volume => return Some(Spared::NoVpc),
             Some(vpc) if self.target.vpc.as_ref().is_some_and(|ours| ours != vpc) => {
                 return Some(Spared::OtherVpc(vpc.clone()));
             }
@@ -184,15 +188,8 @@ impl<'a> Ownership<'a> {
     }
 }
 
-pub fn is_protected(resource: &Resource) -> bool {
+pub fn is_protected(resource: &AwsResource) -> bool {
     resource.tags.get(PROTECTED_TAG).is_some_and(|value| value != "false")
-}
-
-/// Karpenter's nodes outlive their cluster, so one of them does not show that the cluster runs.
-pub fn is_karpenter_node(instance: &Resource) -> bool {
-    ["karpenter.sh/nodepool", "karpenter.sh/provisioner-name", KARPENTER_TAG]
-        .iter()
-        .any(|key| instance.tag(key).is_some())
 }
 
 fn first_that_holds<const N: usize>(rules: [(bool, Spared); N]) -> Option<Spared> {

@@ -1,13 +1,13 @@
-//! What one pass does with each resource of a survey.
+//! What one pass does with each resource of a snapshot.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::ownership::{Ownership, Spared, is_karpenter_node, is_protected};
-use super::resource::{ControlPlane, Kind, Resource, Rule, Survey, Target};
+use super::ownership::{Ownership, Spared, is_protected};
+use super::resource::{AwsResource, Backend, ControlPlane, GroupRule, ResourceKind, Snapshot, TargetCluster};
 use crate::report::prose::first_few;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Verdict {
+pub enum PlannedAction {
     Delete,
     /// Due, once AWS has let go of it.
     Wait(String),
@@ -18,12 +18,12 @@ pub enum Verdict {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
-    pub resource: Resource,
-    pub verdict: Verdict,
+    pub resource: AwsResource,
+    pub action: PlannedAction,
     /// The IDs of the doomed resources that use it. It is not touched unless all of them went.
     pub after: Vec<String>,
     /// The rules of other groups that name it.
-    pub revoke: Vec<Rule>,
+    pub revoke: Vec<GroupRule>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,68 +36,108 @@ pub struct Plan {
 
 impl Plan {
     pub fn doomed(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().filter(|entry| entry.verdict == Verdict::Delete)
+        self.entries.iter().filter(|entry| entry.action == PlannedAction::Delete)
     }
 
     /// Nothing is left to delete or to wait for.
     pub fn is_clean(&self) -> bool {
-        self.refusal.is_none() && self.entries.iter().all(|entry| matches!(entry.verdict, Verdict::Spare(_)))
+        self.refusal.is_none() && self.entries.iter().all(|entry| matches!(entry.action, PlannedAction::Spare(_)))
     }
 }
 
-pub fn plan(target: &Target, survey: &Survey) -> Plan {
-    let ownership = Ownership::new(target, &survey.resources, survey.eks.is_some());
-    let verdicts: HashMap<&str, Verdict> = (survey.resources.iter())
+pub fn plan(target: &TargetCluster, snapshot: &Snapshot) -> Plan {
+    let ownership = Ownership::new(target, &snapshot.resources, snapshot.eks.is_some());
+    let by_id: HashMap<&str, &AwsResource> = snapshot.resources.iter().map(|found| (&*found.id, found)).collect();
+    let actions: HashMap<&str, PlannedAction> = (snapshot.resources.iter())
         .filter(|resource| ownership.concerns(resource))
-        .map(|resource| (&*resource.id, judge(target, &ownership, resource)))
+        .map(|resource| (&*resource.id, judge(target, &ownership, resource, || served(resource, snapshot, &by_id))))
         .collect();
-    let users = users(&survey.resources);
-    let mut rules: HashMap<&str, Vec<Rule>> = HashMap::new();
-    for rule in survey.rules.iter().filter(|rule| rule.peer != rule.group) {
+    let users = users(&snapshot.resources);
+    let mut rules: HashMap<&str, Vec<GroupRule>> = HashMap::new();
+    for rule in snapshot.rules.iter().filter(|rule| rule.peer != rule.group) {
         rules.entry(&rule.peer).or_default().push(rule.clone());
     }
 
     let mut entries = Vec::new();
-    for resource in &survey.resources {
-        let Some(mut verdict) = verdicts.get(&*resource.id).cloned() else { continue };
-        let (doomed, staying): (Vec<&Resource>, Vec<&Resource>) = (users.get(&*resource.id).into_iter().flatten())
-            .partition(|user| verdicts.get(&*user.id) == Some(&Verdict::Delete));
-        if verdict == Verdict::Delete && !staying.is_empty() {
-            verdict = held_by(&staying, &verdicts);
+    for resource in &snapshot.resources {
+        let Some(mut action) = actions.get(&*resource.id).cloned() else { continue };
+        let (doomed, staying): (Vec<&AwsResource>, Vec<&AwsResource>) =
+            (users.get(&*resource.id).into_iter().flatten())
+                .partition(|user| actions.get(&*user.id) == Some(&PlannedAction::Delete));
+        if action == PlannedAction::Delete && !staying.is_empty() {
+            action = held_by(&staying, &actions);
+        }
+        let revoke = rules.remove(&*resource.id).unwrap_or_default();
+        if action == PlannedAction::Delete {
+            action = pinned_by(&revoke, &ownership, &by_id).unwrap_or(action);
         }
         let after = doomed.iter().map(|user| user.id.clone()).collect();
-        let revoke = rules.remove(&*resource.id).unwrap_or_default();
-        entries.push(Entry { resource: resource.clone(), verdict, after, revoke });
+        entries.push(Entry { resource: resource.clone(), action, after, revoke });
     }
     entries.sort_by(|a, b| (a.resource.kind, &a.resource.id).cmp(&(b.resource.kind, &b.resource.id)));
 
-    let refusal = refusal(target, survey, &entries);
+    let refusal = refusal(target, snapshot, &entries);
     for entry in &mut entries {
-        if refusal.is_some() && entry.verdict == Verdict::Delete {
-            entry.verdict = Verdict::Blocked("the sweep is refused".to_owned());
+        if refusal.is_some() && entry.action == PlannedAction::Delete {
+            entry.action = PlannedAction::Blocked("the sweep is refused".to_owned());
         }
-        if entry.verdict != Verdict::Delete {
+        if entry.action != PlannedAction::Delete {
             entry.revoke.clear();
         }
     }
     Plan { entries, refusal }
 }
 
-fn judge(target: &Target, ownership: &Ownership, resource: &Resource) -> Verdict {
-    if resource.kind == Kind::Instance && may_be_inside(target, resource.vpc.as_ref()) {
-        let whose = if is_karpenter_node(resource) { "a Karpenter node" } else { "a node" };
-        return Verdict::Blocked(format!("{whose} of the cluster; Holdfast terminates no instances"));
+fn judge<'a>(
+    target: &TargetCluster,
+    ownership: &Ownership,
+    resource: &AwsResource,
+    served: impl FnOnce() -> BTreeSet<&'a str>,
+) -> PlannedAction {
+    if resource.kind == ResourceKind::Instance && may_be_inside(target, resource.vpc.as_ref()) {
+        return PlannedAction::Blocked("a node of the cluster; Holdfast terminates no instances".to_owned());
     }
-    ownership.spares(resource).map_or(Verdict::Delete, Verdict::Spare)
+    if let Some(why) = ownership.spares(resource) {
+        return PlannedAction::Spare(why);
+    }
+    match served() {
+        served if served.is_empty() => PlannedAction::Delete,
+        served => PlannedAction::Blocked(format!("still sends traffic to {}", first_few(served, ", "))),
+    }
+}
+
+/// The living backends of a balancer or a target group. An instance counts even while it is unhealthy or stopped.
+fn served<'a>(
+    resource: &AwsResource,
+    snapshot: &'a Snapshot,
+    by_id: &HashMap<&str, &AwsResource>,
+) -> BTreeSet<&'a str> {
+    let is_instance = |id: &str| by_id.get(id).is_some_and(|found| found.kind == ResourceKind::Instance);
+    let lives = |backend: &&Backend| backend.may_be_healthy || is_instance(&backend.id);
+    let backends = resource.uses.iter().chain([&resource.id]).filter_map(|id| snapshot.backends.get(id)).flatten();
+    backends.filter(lives).map(|backend| &*backend.id).collect()
+}
+
+/// A group cannot go before the `rules` that name it, and only the cluster's own groups are edited.
+fn pinned_by(rules: &[GroupRule], ownership: &Ownership, by_id: &HashMap<&str, &AwsResource>) -> Option<PlannedAction> {
+    let holder = |rule: &GroupRule| by_id.get(&*rule.group).copied();
+    if let Some(protected) = rules.iter().filter_map(holder).find(|group| is_protected(group)) {
+        return Some(PlannedAction::Spare(Spared::NeededBy(protected.to_string())));
+    }
+    let foreign = rules.iter().filter(|rule| !holder(rule).is_some_and(|group| ownership.may_edit(group)));
+    let foreign: BTreeSet<&str> = foreign.map(|rule| &*rule.group).collect();
+    (!foreign.is_empty()).then(|| {
+        PlannedAction::Blocked(format!("named by a rule of {}, which is not the cluster's", first_few(foreign, ", ")))
+    })
 }
 
 /// Who uses each target group and security group. A listed balancer stands for its own interfaces.
-fn users(resources: &[Resource]) -> HashMap<&str, Vec<&Resource>> {
+fn users(resources: &[AwsResource]) -> HashMap<&str, Vec<&AwsResource>> {
     let balancers: HashSet<&str> = (resources.iter())
         .filter(|resource| resource.kind.is_balancer())
         .map(|balancer| balancer.id.split_once(":loadbalancer/").map_or(&*balancer.id, |(_, path)| path))
         .collect();
-    let mut users: HashMap<&str, Vec<&Resource>> = HashMap::new();
+    let mut users: HashMap<&str, Vec<&AwsResource>> = HashMap::new();
     for user in resources.iter().filter(|user| !balancer_of(user).is_some_and(|path| balancers.contains(path))) {
         for used in &user.uses {
             users.entry(used).or_default().push(user);
@@ -107,39 +147,39 @@ fn users(resources: &[Resource]) -> HashMap<&str, Vec<&Resource>> {
 }
 
 /// Elastic Load Balancing describes its interfaces as `ELB <name>` or `ELB app/<name>/<id>`.
-fn balancer_of(interface: &Resource) -> Option<&str> {
-    interface.name.strip_prefix("ELB ").filter(|_| interface.kind == Kind::Interface)
+fn balancer_of(interface: &AwsResource) -> Option<&str> {
+    interface.name.strip_prefix("ELB ").filter(|_| interface.kind == ResourceKind::Interface)
 }
 
 /// A group in use keeps the rules that name it: revoking them would cut off whatever uses it.
-fn held_by(staying: &[&Resource], verdicts: &HashMap<&str, Verdict>) -> Verdict {
-    let is_kept = |id: &str| matches!(verdicts.get(id), Some(Verdict::Spare(reason)) if reason.is_deliberate());
+fn held_by(staying: &[&AwsResource], actions: &HashMap<&str, PlannedAction>) -> PlannedAction {
+    let is_kept = |id: &str| matches!(actions.get(id), Some(PlannedAction::Spare(reason)) if reason.is_deliberate());
     if let Some(kept) = staying.iter().find(|user| is_protected(user) || is_kept(&user.id)) {
-        Verdict::Spare(Spared::NeededBy(kept.to_string()))
+        PlannedAction::Spare(Spared::NeededBy(kept.to_string()))
     } else if staying.iter().all(|user| balancer_of(user).is_some()) {
-        Verdict::Wait(format!("AWS has yet to remove {}", first_few(staying, ", ")))
+        PlannedAction::Wait(format!("AWS has yet to remove {}", first_few(staying, ", ")))
     } else {
-        Verdict::Blocked(format!("used by {}", first_few(staying, ", ")))
+        PlannedAction::Blocked(format!("used by {}", first_few(staying, ", ")))
     }
 }
 
-fn refusal(target: &Target, survey: &Survey, entries: &[Entry]) -> Option<String> {
-    if let Some(eks) = &survey.eks
+fn refusal(target: &TargetCluster, snapshot: &Snapshot, entries: &[Entry]) -> Option<String> {
+    if let Some(eks) = &snapshot.eks
         && (target.control_plane == ControlPlane::Eks || may_be_inside(target, eks.vpc.as_ref()))
     {
         return Some(format!("the EKS cluster {} still exists", target.cluster));
     }
-    let due = || entries.iter().filter(|entry| !matches!(entry.verdict, Verdict::Spare(_))).map(|e| &e.resource);
+    let due = || entries.iter().filter(|entry| !matches!(entry.action, PlannedAction::Spare(_))).map(|e| &e.resource);
     if target.vpc.is_none() {
         return due().next().map(|_| {
             format!("the cluster's VPC is unknown, so these could be another cluster's: {}", first_few(due(), ", "))
         });
     }
-    let nodes: Vec<_> = due().filter(|found| found.kind == Kind::Instance && !is_karpenter_node(found)).collect();
+    let nodes: Vec<_> = due().filter(|found| found.kind == ResourceKind::Instance).collect();
     (!nodes.is_empty()).then(|| format!("the cluster still has nodes: {}", first_few(nodes, ", ")))
 }
 
-fn may_be_inside(target: &Target, vpc: Option<&String>) -> bool {
+fn may_be_inside(target: &TargetCluster, vpc: Option<&String>) -> bool {
     target.vpc.as_ref().zip(vpc).is_none_or(|(ours, its)| ours == its)
 }
 
@@ -157,10 +197,10 @@ mod tests {
     const CLAIM: (&str, &str) = ("kubernetes.io/created-for/pvc/name", "data");
     const PROTECTED: (&str, &str) = ("holdfast.dev/protected", "true");
     const OTHER: (&str, &str) = ("kubernetes.io/cluster/stage", "shared");
-    const KARPENTER: (&str, &str) = ("karpenter.sh/nodepool", "default");
+    const KARPENTER: (&str, &str) = ("karpenter.k8s.aws/cluster", "prod");
 
-    fn target() -> Target {
-        Target {
+    fn target() -> TargetCluster {
+        TargetCluster {
             cluster: "prod".into(),
             region: "eu-west-1".into(),
             vpc: Some("vpc-1".into()),
@@ -172,153 +212,191 @@ mod tests {
         }
     }
 
-    fn resource(kind: Kind, id: &str, tags: &[(&str, &str)]) -> Resource {
+    fn resource(kind: ResourceKind, id: &str, tags: &[(&str, &str)]) -> AwsResource {
         let tags = tags.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
-        let vpc = (kind != Kind::Volume).then(|| "vpc-1".to_owned());
-        let name = if kind <= Kind::TargetGroup { id } else { "" }.to_owned();
-        Resource { kind, id: id.into(), name, vpc, tags, ..Resource::default() }
+        let vpc = (kind != ResourceKind::Volume).then(|| "vpc-1".to_owned());
+        let name = if kind <= ResourceKind::TargetGroup { id } else { "" }.to_owned();
+        AwsResource { kind, id: id.into(), name, vpc, tags, ..AwsResource::default() }
     }
 
-    fn using(groups: &[&str], user: Resource) -> Resource {
-        Resource { uses: groups.iter().map(ToString::to_string).collect(), ..user }
+    fn using(groups: &[&str], user: AwsResource) -> AwsResource {
+        AwsResource { uses: groups.iter().map(ToString::to_string).collect(), ..user }
     }
 
-    fn elsewhere(resource: Resource) -> Resource {
-        Resource { vpc: Some("vpc-2".into()), ..resource }
+    fn elsewhere(resource: AwsResource) -> AwsResource {
+        AwsResource { vpc: Some("vpc-2".into()), ..resource }
     }
 
-    fn group() -> Resource {
-        resource(Kind::SecurityGroup, "sg-1", &[OWNED])
+    fn group() -> AwsResource {
+        resource(ResourceKind::SecurityGroup, "sg-1", &[OWNED])
     }
 
-    fn survey(resources: &[Resource]) -> Survey {
-        let rule = |group: &str| Rule { group: group.into(), peer: "sg-1".into(), ..Rule::default() };
-        Survey { resources: resources.to_vec(), rules: vec![rule("sg-1"), rule("sg-nodes")], ..Survey::default() }
+    fn snapshot(resources: &[AwsResource]) -> Snapshot {
+        let rule = |group: &str| GroupRule { group: group.into(), peer: "sg-1".into(), ..GroupRule::default() };
+        let nodes = AwsResource { vpc: None, ..resource(ResourceKind::SecurityGroup, "sg-nodes", &[CAPA]) };
+        Snapshot {
+            resources: [resources, &[nodes]].concat(),
+            rules: vec![rule("sg-1"), rule("sg-nodes")],
+            ..Snapshot::default()
+        }
     }
 
     /// The entry of the first resource.
-    fn entry(target: &Target, resources: &[Resource]) -> Option<Entry> {
-        plan(target, &survey(resources)).entries.into_iter().find(|entry| entry.resource.id == resources[0].id)
+    fn entry(target: &TargetCluster, resources: &[AwsResource]) -> Option<Entry> {
+        plan(target, &snapshot(resources)).entries.into_iter().find(|entry| entry.resource.id == resources[0].id)
     }
 
-    fn verdict(resources: &[Resource]) -> Option<Verdict> {
-        entry(&target(), resources).map(|entry| entry.verdict)
+    fn action(resources: &[AwsResource]) -> Option<PlannedAction> {
+        entry(&target(), resources).map(|entry| entry.action)
     }
 
     #[test]
     fn tags_decide_what_goes() {
-        let (delete, spare) = (|| Some(Verdict::Delete), |reason| Some(Verdict::Spare(reason)));
+        let (delete, spare) = (|| Some(PlannedAction::Delete), |reason| Some(PlannedAction::Spare(reason)));
         for (kind, tags, expected) in [
-            (Kind::ClassicBalancer, &[OWNED, SERVICE][..], delete()),
-            (Kind::GatewayBalancer, &[CONTROLLER], delete()),
-            (Kind::TargetGroup, &[CONTROLLER], delete()),
-            (Kind::SecurityGroup, &[OWNED, (EKS.0, ""), (PROTECTED.0, "false")], delete()),
-            (Kind::Interface, &[("cluster.k8s.amazonaws.com/name", "prod")], delete()),
-            (Kind::Volume, &[OWNED, CLAIM], delete()),
-            (Kind::NetworkBalancer, &[OWNED], spare(Spared::NotForAService)),
-            (Kind::TargetGroup, &[OWNED, (SERVICE.0, "")], spare(Spared::NotForAService)),
-            (Kind::NetworkBalancer, &[SHARED, CONTROLLER], spare(Spared::Shared)),
-            (Kind::SecurityGroup, &[(OWNED.0, "")], spare(Spared::Shared)),
-            (Kind::SecurityGroup, &[OWNED, CAPA], spare(Spared::Capa)),
-            (Kind::SecurityGroup, &[OWNED, EKS], spare(Spared::Eks)),
-            (Kind::SecurityGroup, &[OWNED, OTHER], spare(Spared::OtherCluster("stage".into()))),
-            (Kind::Volume, &[OWNED, CLAIM, (PROTECTED.0, "")], spare(Spared::Protected)),
-            (Kind::Volume, &[OWNED], spare(Spared::NotForAClaim)),
-            (Kind::ClassicBalancer, &[SERVICE, ("kubernetes.io/cluster/prod-2", "owned")], None),
-            (Kind::SecurityGroup, &[(CONTROLLER.0, "Prod")], None),
+            (ResourceKind::ClassicBalancer, &[OWNED, SERVICE][..], delete()),
+            (ResourceKind::GatewayBalancer, &[CONTROLLER], delete()),
+            (ResourceKind::TargetGroup, &[CONTROLLER], delete()),
+            (ResourceKind::SecurityGroup, &[OWNED, (EKS.0, ""), (PROTECTED.0, "false")], delete()),
+            (ResourceKind::Interface, &[("cluster.k8s.amazonaws.com/name", "prod")], delete()),
+            (ResourceKind::Volume, &[OWNED, CLAIM], delete()),
+            (ResourceKind::NetworkBalancer, &[OWNED], spare(Spared::NotForAService)),
+            (ResourceKind::TargetGroup, &[OWNED, (SERVICE.0, "")], spare(Spared::NotForAService)),
+            (ResourceKind::NetworkBalancer, &[SHARED, CONTROLLER], spare(Spared::Shared)),
+            (ResourceKind::SecurityGroup, &[(OWNED.0, "")], spare(Spared::Shared)),
+            (ResourceKind::SecurityGroup, &[OWNED, CAPA], spare(Spared::Capa)),
+            (ResourceKind::SecurityGroup, &[OWNED, EKS], spare(Spared::Eks)),
+            (ResourceKind::SecurityGroup, &[OWNED, OTHER], spare(Spared::OtherCluster("stage".into()))),
+            (ResourceKind::Volume, &[OWNED, CLAIM, (PROTECTED.0, "")], spare(Spared::Protected)),
+            (ResourceKind::Volume, &[OWNED], spare(Spared::NotForAClaim)),
+            (ResourceKind::ClassicBalancer, &[SERVICE, ("kubernetes.io/cluster/prod-2", "owned")], None),
+            (ResourceKind::SecurityGroup, &[(CONTROLLER.0, "Prod")], None),
         ] {
-            assert_eq!(verdict(&[resource(kind, "x", tags)]), expected, "{kind:?} {tags:?}");
+            assert_eq!(action(&[resource(kind, "x", tags)]), expected, "{kind:?} {tags:?}");
         }
     }
 
     #[test]
     fn only_the_clusters_vpc_is_swept() {
-        assert_eq!(verdict(&[elsewhere(group())]), Some(Verdict::Spare(Spared::OtherVpc("vpc-2".into()))));
-        assert_eq!(verdict(&[Resource { vpc: None, ..group() }]), Some(Verdict::Spare(Spared::NoVpc)));
+        assert_eq!(action(&[elsewhere(group())]), Some(PlannedAction::Spare(Spared::OtherVpc("vpc-2".into()))));
+        assert_eq!(action(&[AwsResource { vpc: None, ..group() }]), Some(PlannedAction::Spare(Spared::NoVpc)));
     }
 
     #[test]
-    fn an_untagged_interface_goes_only_if_detached_and_all_its_groups_are_the_clusters() {
-        let interface = |groups| using(groups, resource(Kind::Interface, "eni-1", &[]));
-        let beside_groups = |it| verdict(&[it, group(), resource(Kind::SecurityGroup, "sg-capa", &[CAPA])]);
-        assert_eq!(beside_groups(interface(&["sg-1", "sg-capa"])), Some(Verdict::Delete));
-        let foreign = Verdict::Spare(Spared::ForeignGroup("sg-db".into()));
-        assert_eq!(beside_groups(interface(&["sg-1", "sg-db"])), Some(foreign));
-        let managed = Resource { service_managed: true, ..interface(&["sg-1"]) };
-        assert_eq!(beside_groups(managed), Some(Verdict::Spare(Spared::ServiceManaged)));
-        assert_eq!(beside_groups(Resource { attached: true, ..interface(&["sg-1"]) }), None);
-        assert_eq!(beside_groups(interface(&[])), None);
+    fn an_interface_stays_unless_it_is_tagged_detached_and_without_an_address() {
+        let interface = |tags| using(&["sg-1"], resource(ResourceKind::Interface, "eni-1", tags));
+        let beside_group = |it| action(&[it, group()]);
+        let spare = |why| Some(PlannedAction::Spare(why));
+        assert_eq!(beside_group(interface(&[OWNED])), Some(PlannedAction::Delete));
+        assert_eq!(beside_group(interface(&[])), spare(Spared::Untagged));
+        let public = AwsResource { address: Some("192.0.2.1".into()), ..interface(&[OWNED]) };
+        assert_eq!(beside_group(public), spare(Spared::Address("192.0.2.1".into())));
+        assert_eq!(
+            beside_group(AwsResource { service_managed: true, ..interface(&[]) }),
+            spare(Spared::ServiceManaged)
+        );
+        assert_eq!(beside_group(AwsResource { attached: true, ..interface(&[]) }), None);
+        let blocked = PlannedAction::Blocked("used by network-interface eni-1".into());
+        assert_eq!(action(&[group(), interface(&[])]), Some(blocked));
+    }
+
+    #[test]
+    fn a_balancer_and_its_target_group_stay_while_a_backend_lives() {
+        let resources = [
+            using(&["tg"], resource(ResourceKind::NetworkBalancer, "lb", &[CONTROLLER])),
+            resource(ResourceKind::TargetGroup, "tg", &[CONTROLLER]),
+            resource(ResourceKind::Instance, "i-other", &[OTHER]),
+        ];
+        for (id, may_be_healthy, doomed) in
+            [("10.0.0.1", true, 0), ("i-other", false, 0), ("10.0.0.1", false, 2), ("i-gone", false, 2)]
+        {
+            let backends = [("tg".to_owned(), vec![Backend { id: id.into(), may_be_healthy }])].into();
+            assert_eq!(
+                plan(&target(), &Snapshot { backends, ..snapshot(&resources) }).doomed().count(),
+                doomed,
+                "{id}"
+            );
+        }
+    }
+
+    #[test]
+    fn rules_are_revoked_only_in_the_clusters_own_unprotected_groups() {
+        let target = TargetCluster { provider_name: Some("capi".into()), ..target() };
+        let named_by = |tags| {
+            let resources = vec![group(), resource(ResourceKind::SecurityGroup, "sg-nodes", tags)];
+            let mut entries = plan(&target, &Snapshot { resources, ..snapshot(&[]) }).entries.into_iter();
+            entries.find(|entry| entry.resource.id == "sg-1").map(|entry| (entry.action, entry.revoke.len())).unwrap()
+        };
+        let provider = [("sigs.k8s.io/cluster-api-provider-aws/cluster/capi", "owned")];
+        for tags in [&[CAPA][..], &[EKS], &[SHARED, OTHER], &provider] {
+            assert_eq!(named_by(tags), (PlannedAction::Delete, 1), "{tags:?}");
+        }
+        let blocked = PlannedAction::Blocked("named by a rule of sg-nodes, which is not the cluster's".into());
+        assert_eq!([named_by(&[]), named_by(&[OTHER])], [(blocked.clone(), 0), (blocked, 0)]);
+        let kept = PlannedAction::Spare(Spared::NeededBy("security-group sg-nodes".into()));
+        assert_eq!(named_by(&[CAPA, PROTECTED]), (kept, 0));
     }
 
     #[test]
     fn a_doomed_group_follows_its_balancer_and_takes_other_groups_rules_along() {
         let arn = "arn:aws:elasticloadbalancing:r:1:loadbalancer/net/web/1";
-        let balancer = using(&["sg-1"], resource(Kind::NetworkBalancer, arn, &[CONTROLLER]));
-        let interface = using(&["sg-1"], resource(Kind::Interface, "eni-1", &[]));
-        let interface = Resource { name: "ELB net/web/1".into(), attached: true, ..interface };
+        let balancer = using(&["sg-1"], resource(ResourceKind::NetworkBalancer, arn, &[CONTROLLER]));
+        let interface = using(&["sg-1"], resource(ResourceKind::Interface, "eni-1", &[]));
+        let interface = AwsResource { name: "ELB net/web/1".into(), attached: true, ..interface };
 
         let doomed = entry(&target(), &[group(), balancer, interface.clone()]).unwrap();
-        assert_eq!((doomed.verdict, doomed.after), (Verdict::Delete, vec![arn.to_owned()]));
+        assert_eq!((doomed.action, doomed.after), (PlannedAction::Delete, vec![arn.to_owned()]));
         assert_eq!(doomed.revoke.iter().map(|rule| &*rule.group).collect::<Vec<_>>(), ["sg-nodes"]);
 
         let lingering = "AWS has yet to remove network-interface eni-1 (ELB net/web/1)";
-        assert_eq!(verdict(&[group(), interface]), Some(Verdict::Wait(lingering.into())));
+        assert_eq!(action(&[group(), interface]), Some(PlannedAction::Wait(lingering.into())));
     }
 
     #[test]
     fn a_group_in_use_keeps_the_rules_that_name_it() {
         let used_by =
-            |tags| entry(&target(), &[group(), using(&["sg-1"], resource(Kind::ClassicBalancer, "lb", tags))]);
+            |tags| entry(&target(), &[group(), using(&["sg-1"], resource(ResourceKind::ClassicBalancer, "lb", tags))]);
         let (blocked, kept) = (used_by(&[]).unwrap(), used_by(&[OWNED, SERVICE, PROTECTED]).unwrap());
-        assert_eq!(blocked.verdict, Verdict::Blocked("used by classic-load-balancer lb".into()));
-        assert_eq!(kept.verdict, Verdict::Spare(Spared::NeededBy("classic-load-balancer lb".into())));
-        assert_eq!(used_by(&[PROTECTED]).unwrap().verdict, kept.verdict);
+        assert_eq!(blocked.action, PlannedAction::Blocked("used by classic-load-balancer lb".into()));
+        assert_eq!(kept.action, PlannedAction::Spare(Spared::NeededBy("classic-load-balancer lb".into())));
+        assert_eq!(used_by(&[PROTECTED]).unwrap().action, kept.action);
         assert_eq!((blocked.revoke, kept.revoke), (vec![], vec![]));
     }
 
     #[test]
     fn volumes_stay_without_the_opt_in_or_beside_a_namesake() {
-        let volume = || resource(Kind::Volume, "vol-1", &[OWNED, CLAIM]);
-        let under = |target| entry(&target, &[volume()]).unwrap().verdict;
-        assert_eq!(under(Target { tasks: Tasks::all(false), ..target() }), Verdict::Spare(Spared::VolumesOff));
-        assert_eq!(under(Target { has_namesake: true, ..target() }), Verdict::Spare(Spared::Namesake));
-        let node = elsewhere(resource(Kind::Instance, "i-1", &[OWNED]));
-        assert_eq!(verdict(&[volume(), node]), Some(Verdict::Spare(Spared::Namesake)));
+        let volume = || resource(ResourceKind::Volume, "vol-1", &[OWNED, CLAIM]);
+        let under = |target| entry(&target, &[volume()]).unwrap().action;
+        assert_eq!(
+            under(TargetCluster { tasks: Tasks::all(false), ..target() }),
+            PlannedAction::Spare(Spared::VolumesOff)
+        );
+        assert_eq!(under(TargetCluster { has_namesake: true, ..target() }), PlannedAction::Spare(Spared::Namesake));
+        let node = elsewhere(resource(ResourceKind::Instance, "i-1", &[OWNED]));
+        assert_eq!(action(&[volume(), node]), Some(PlannedAction::Spare(Spared::Namesake)));
     }
 
     #[test]
     fn in_an_account_that_nobody_chose_volumes_go_only_if_the_vpc_is_there() {
-        let (target, volume) =
-            (Target { account_is_chosen: false, ..target() }, resource(Kind::Volume, "v", &[OWNED, CLAIM]));
-        let beside = |other| entry(&target, &[volume.clone(), other]).unwrap().verdict;
-        let default_group = resource(Kind::SecurityGroup, "sg-default", &[]);
-        assert_eq!(beside(default_group.clone()), Verdict::Delete);
-        assert_eq!(beside(elsewhere(default_group)), Verdict::Spare(Spared::VpcUnseen));
+        let (target, volume) = (
+            TargetCluster { account_is_chosen: false, ..target() },
+            resource(ResourceKind::Volume, "v", &[OWNED, CLAIM]),
+        );
+        let beside = |other| entry(&target, &[volume.clone(), other]).unwrap().action;
+        let default_group = resource(ResourceKind::SecurityGroup, "sg-default", &[]);
+        assert_eq!(beside(default_group.clone()), PlannedAction::Delete);
+        assert_eq!(beside(elsewhere(default_group)), PlannedAction::Spare(Spared::VpcUnseen));
     }
 
     #[test]
-    fn the_providers_group_under_another_name_neither_spares_nor_dooms_an_interface() {
-        let target = Target { provider_name: Some("capi".into()), ..target() };
-        let nodes =
-            resource(Kind::SecurityGroup, "sg-n", &[("sigs.k8s.io/cluster-api-provider-aws/cluster/capi", "owned")]);
-        let verdict = |groups| {
-            let interface = using(groups, resource(Kind::Interface, "eni-1", &[]));
-            entry(&target, &[interface, group(), nodes.clone()]).map(|entry| entry.verdict)
-        };
-        assert_eq!((verdict(&["sg-1", "sg-n"]), verdict(&["sg-n"])), (Some(Verdict::Delete), None));
-    }
-
-    #[test]
-    fn a_node_refuses_the_sweep_but_a_karpenter_node_only_holds_it_open() {
-        let beside = |node| plan(&target(), &survey(&[group(), node]));
-        let running = beside(resource(Kind::Instance, "i-1", &[SHARED, CAPA]));
+    fn any_node_refuses_the_sweep() {
+        let beside = |node| plan(&target(), &snapshot(&[group(), node]));
+        let running = beside(resource(ResourceKind::Instance, "i-1", &[SHARED, CAPA]));
         assert_eq!(running.refusal.as_deref(), Some("the cluster still has nodes: instance i-1"));
         assert_eq!(running.doomed().count(), 0);
-        assert_eq!(beside(elsewhere(resource(Kind::Instance, "i-1", &[OWNED]))).doomed().count(), 1);
+        assert_eq!(beside(elsewhere(resource(ResourceKind::Instance, "i-1", &[OWNED]))).doomed().count(), 1);
 
-        let orphan = resource(Kind::Instance, "i-1", &[OWNED, KARPENTER]);
-        assert_eq!(beside(orphan.clone()).doomed().count(), 1);
-        assert!(!plan(&target(), &survey(&[orphan])).is_clean());
+        assert_eq!(beside(resource(ResourceKind::Instance, "i-1", &[KARPENTER])).refusal, running.refusal);
     }
 
     #[test]
@@ -329,18 +407,18 @@ mod tests {
             (ControlPlane::Unknown, Some("vpc-2"), false),
             (ControlPlane::Eks, Some("vpc-2"), true),
         ] {
-            let survey = Survey { eks: Some(EksCluster { vpc: vpc.map(Into::into) }), ..Survey::default() };
-            assert_eq!(!plan(&Target { control_plane, ..target() }, &survey).is_clean(), refused, "{vpc:?}");
+            let snapshot = Snapshot { eks: Some(EksCluster { vpc: vpc.map(Into::into) }), ..Snapshot::default() };
+            assert_eq!(!plan(&TargetCluster { control_plane, ..target() }, &snapshot).is_clean(), refused, "{vpc:?}");
         }
     }
 
     #[test]
     fn without_a_vpc_nothing_goes_and_only_an_empty_account_is_clean() {
-        let target = Target { vpc: None, ..target() };
-        let refused = plan(&target, &survey(&[group()]));
+        let target = TargetCluster { vpc: None, ..target() };
+        let refused = plan(&target, &snapshot(&[group()]));
         assert!(refused.refusal.as_ref().is_some_and(|text| text.contains("VPC is unknown")));
         assert_eq!(refused.doomed().count(), 0);
-        assert!(plan(&target, &survey(&[])).is_clean());
+        assert!(plan(&target, &snapshot(&[])).is_clean());
     }
 
     #[test]
@@ -348,7 +426,13 @@ mod tests {
         let seed = fastrand::u64(..);
         println!("seed {seed}");
         let mut random = fastrand::Rng::with_seed(seed);
-        let kinds = [Kind::ClassicBalancer, Kind::TargetGroup, Kind::Interface, Kind::SecurityGroup, Kind::Volume];
+        let kinds = [
+            ResourceKind::ClassicBalancer,
+            ResourceKind::TargetGroup,
+            ResourceKind::Interface,
+            ResourceKind::SecurityGroup,
+            ResourceKind::Volume,
+        ];
         let mut doomed_in_all = 0;
         for _ in 0..500 {
             let resources: Vec<_> = (0..12)
@@ -357,13 +441,13 @@ mod tests {
                     tags.retain(|_| random.u8(..4) > 0);
                     tags.extend([SHARED, CAPA, EKS, PROTECTED, OTHER].into_iter().filter(|_| random.u8(..12) == 0));
                     let mut found = resource(kinds[index % kinds.len()], &index.to_string(), &tags);
-                    if matches!(found.kind, Kind::ClassicBalancer | Kind::Interface) {
+                    if matches!(found.kind, ResourceKind::ClassicBalancer | ResourceKind::Interface) {
                         found.uses.push(["3", "8"][random.usize(..2)].to_owned());
                     }
-                    if found.kind != Kind::Volume && random.u8(..8) == 0 { elsewhere(found) } else { found }
+                    if found.kind != ResourceKind::Volume && random.u8(..8) == 0 { elsewhere(found) } else { found }
                 })
                 .collect();
-            let plan = plan(&target(), &survey(&resources));
+            let plan = plan(&target(), &snapshot(&resources));
             let mut gone = HashSet::new();
             for Entry { resource, .. } in plan.doomed() {
                 assert_ne!(resource.vpc.as_deref(), Some("vpc-2"));

@@ -1,6 +1,6 @@
 //! What a sweep knows about AWS, free of the SDK's types.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
 pub type Tags = BTreeMap<String, String>;
@@ -14,7 +14,7 @@ pub const EKS_TAG: &str = "aws:eks:cluster-name";
 
 /// The cluster whose leftovers are wanted, and which of them.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Target {
+pub struct TargetCluster {
     /// The name in the tags.
     pub cluster: String,
     pub region: String,
@@ -30,17 +30,22 @@ pub struct Target {
     pub account_is_chosen: bool,
 }
 
-impl Target {
+impl TargetCluster {
     pub fn cluster_tag(&self) -> String {
         format!("{CLUSTER_TAG_PREFIX}{}", self.cluster)
     }
 
-    pub fn contains(&self, resource: &Resource) -> bool {
+    /// Whether the resource has the cloud controller's or the Load Balancer Controller's tag for this cluster.
+    pub fn is_named_by(&self, resource: &AwsResource) -> bool {
+        resource.tags.contains_key(&self.cluster_tag()) || resource.tag(CONTROLLER_TAG) == Some(&self.cluster)
+    }
+
+    pub fn contains(&self, resource: &AwsResource) -> bool {
         self.vpc.is_some() && resource.vpc == self.vpc
     }
 
     /// A VPC has its default security group for as long as it exists.
-    pub fn is_seen_in(&self, resources: &[Resource]) -> bool {
+    pub fn is_seen_in(&self, resources: &[AwsResource]) -> bool {
         resources.iter().any(|resource| self.contains(resource))
     }
 }
@@ -69,7 +74,7 @@ impl Tasks {
 
 /// In the order of deletion.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum ResourceKind {
     ClassicBalancer,
     ApplicationBalancer,
     NetworkBalancer,
@@ -84,7 +89,7 @@ pub enum Kind {
     Other,
 }
 
-impl Kind {
+impl ResourceKind {
     pub fn is_balancer(self) -> bool {
         self < Self::TargetGroup
     }
@@ -106,8 +111,8 @@ impl Kind {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Resource {
-    pub kind: Kind,
+pub struct AwsResource {
+    pub kind: ResourceKind,
     /// What its API deletes it by: an ARN, an EC2 ID or a classic balancer's name.
     pub id: String,
     /// What people know it by. An interface has its description here.
@@ -117,11 +122,13 @@ pub struct Resource {
     /// The IDs of the target groups and security groups that cannot go before it.
     pub uses: Vec<String>,
     pub attached: bool,
+    /// An interface's Elastic IP.
+    pub address: Option<String>,
     /// An AWS service made it for its own use, and removes it.
     pub service_managed: bool,
 }
 
-impl Resource {
+impl AwsResource {
     /// An empty value counts as no tag.
     pub fn tag(&self, key: &str) -> Option<&str> {
         self.tags.get(key).map(String::as_str).filter(|value| !value.is_empty())
@@ -130,14 +137,14 @@ impl Resource {
     /// The shortest text that finds it in the AWS console.
     pub fn label(&self) -> String {
         match self.kind {
-            kind if kind <= Kind::TargetGroup => self.name.clone(),
+            kind if kind <= ResourceKind::TargetGroup => self.name.clone(),
             _ if self.name.is_empty() => self.id.clone(),
             _ => format!("{} ({})", self.id, self.name),
         }
     }
 }
 
-impl fmt::Display for Resource {
+impl fmt::Display for AwsResource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind.as_str(), self.label())
     }
@@ -145,13 +152,22 @@ impl fmt::Display for Resource {
 
 /// A rule of one security group that names another, and so keeps that one from being deleted.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Rule {
+pub struct GroupRule {
     pub group: String,
     pub egress: bool,
     pub protocol: Option<String>,
     pub from_port: Option<i32>,
     pub to_port: Option<i32>,
     pub peer: String,
+}
+
+/// What a classic balancer or a target group sends traffic to.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Backend {
+    /// An instance's ID, an IP address or an ARN.
+    pub id: String,
+    /// AWS calls it healthy, or has not found otherwise.
+    pub may_be_healthy: bool,
 }
 
 /// An EKS cluster that has the target's name.
@@ -162,11 +178,13 @@ pub struct EksCluster {
 
 /// One complete reading of an account. There is no partial one.
 #[derive(Clone, Debug, Default)]
-pub struct Survey {
+pub struct Snapshot {
     /// Whatever is tagged for the cluster in any VPC, and whatever could be using it in the target's.
-    pub resources: Vec<Resource>,
+    pub resources: Vec<AwsResource>,
     /// The rules of the groups in the target's VPC.
-    pub rules: Vec<Rule>,
+    pub rules: Vec<GroupRule>,
+    /// By the ID of the classic balancer or target group, for those that the cluster's balancers could use.
+    pub backends: HashMap<String, Vec<Backend>>,
     pub eks: Option<EksCluster>,
     /// Why the tagging API gave no answer, if it did not.
     pub tagging_failure: Option<String>,

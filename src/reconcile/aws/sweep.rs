@@ -7,9 +7,9 @@ use aws_sdk_ec2::types::{IpPermission, UserIdGroupPair};
 use futures::{FutureExt, StreamExt, stream};
 
 use super::account::Account;
-use super::failure::{Class, Failure};
+use super::error::{AwsError, Class};
 use super::plan::{Entry, Plan};
-use super::resource::{Kind, Resource, Rule};
+use super::resource::{AwsResource, GroupRule, ResourceKind};
 
 /// Elastic Load Balancing throttles an account at about ten writes a second.
 const CONCURRENT_CALLS: usize = 4;
@@ -19,7 +19,7 @@ pub enum Outcome {
     Deleted,
     /// Left untouched, because the resource with this ID uses it and did not go.
     Skipped(String),
-    Failed(Failure),
+    Failed(AwsError),
 }
 
 impl Outcome {
@@ -39,8 +39,8 @@ impl fmt::Display for Outcome {
 }
 
 /// Deletes the doomed resources kind by kind, and reports each as it ends. Safe to drop at any point:
-/// the next survey finds whatever is left.
-pub async fn sweep(account: &Account, plan: &Plan, mut report: impl FnMut(&Resource, Outcome)) {
+/// the next snapshot finds whatever is left.
+pub async fn sweep(account: &Account, plan: &Plan, mut report: impl FnMut(&AwsResource, Outcome)) {
     let doomed: Vec<&Entry> = plan.doomed().collect();
     let mut gone = HashSet::new();
     for stage in doomed.chunk_by(|a, b| a.resource.kind == b.resource.kind) {
@@ -68,42 +68,42 @@ pub async fn sweep(account: &Account, plan: &Plan, mut report: impl FnMut(&Resou
     }
 }
 
-async fn delete(account: &Account, Resource { kind, id, .. }: &Resource) -> Result<(), Failure> {
+async fn delete(account: &Account, AwsResource { kind, id, .. }: &AwsResource) -> Result<(), AwsError> {
     const BALANCER: &str = "elasticloadbalancing:DeleteLoadBalancer";
     match kind {
-        Kind::ClassicBalancer => {
+        ResourceKind::ClassicBalancer => {
             let request = account.classic.delete_load_balancer().load_balancer_name(id);
-            request.send().await.map(drop).map_err(Failure::of(BALANCER))
+            request.send().await.map(drop).map_err(AwsError::of(BALANCER))
         }
-        Kind::ApplicationBalancer | Kind::NetworkBalancer | Kind::GatewayBalancer => {
+        ResourceKind::ApplicationBalancer | ResourceKind::NetworkBalancer | ResourceKind::GatewayBalancer => {
             let request = account.elb.delete_load_balancer().load_balancer_arn(id);
-            request.send().await.map(drop).map_err(Failure::of(BALANCER))
+            request.send().await.map(drop).map_err(AwsError::of(BALANCER))
         }
-        Kind::TargetGroup => {
+        ResourceKind::TargetGroup => {
             let request = account.elb.delete_target_group().target_group_arn(id);
-            request.send().await.map(drop).map_err(Failure::of("elasticloadbalancing:DeleteTargetGroup"))
+            request.send().await.map(drop).map_err(AwsError::of("elasticloadbalancing:DeleteTargetGroup"))
         }
-        Kind::Interface => {
+        ResourceKind::Interface => {
             let request = account.ec2.delete_network_interface().network_interface_id(id);
-            request.send().await.map(drop).map_err(Failure::of("ec2:DeleteNetworkInterface"))
+            request.send().await.map(drop).map_err(AwsError::of("ec2:DeleteNetworkInterface"))
         }
-        Kind::SecurityGroup => {
+        ResourceKind::SecurityGroup => {
             let request = account.ec2.delete_security_group().group_id(id);
-            request.send().await.map(drop).map_err(Failure::of("ec2:DeleteSecurityGroup"))
+            request.send().await.map(drop).map_err(AwsError::of("ec2:DeleteSecurityGroup"))
         }
-        Kind::Volume => {
+        ResourceKind::Volume => {
             let request = account.ec2.delete_volume().volume_id(id);
-            request.send().await.map(drop).map_err(Failure::of("ec2:DeleteVolume"))
+            request.send().await.map(drop).map_err(AwsError::of("ec2:DeleteVolume"))
         }
-        Kind::Instance | Kind::Other => {
+        ResourceKind::Instance | ResourceKind::Other => {
             let cause = "Holdfast does not delete this kind".to_owned();
-            Err(Failure { action: kind.as_str(), class: Class::NeedsPerson, cause })
+            Err(AwsError { action: kind.as_str(), class: Class::NeedsPerson, cause })
         }
     }
 }
 
 /// One at a time: most of these rules are in the same group, the nodes'.
-async fn revoke_all(account: &Account, rules: &[Rule]) -> Result<(), Failure> {
+async fn revoke_all(account: &Account, rules: &[GroupRule]) -> Result<(), AwsError> {
     for rule in rules {
         let permission = IpPermission::builder()
             .set_ip_protocol(rule.protocol.clone())
@@ -113,15 +113,15 @@ async fn revoke_all(account: &Account, rules: &[Rule]) -> Result<(), Failure> {
             .build();
         unless_gone(if rule.egress {
             let request = account.ec2.revoke_security_group_egress().group_id(&rule.group).ip_permissions(permission);
-            request.send().await.map(drop).map_err(Failure::of("ec2:RevokeSecurityGroupEgress"))
+            request.send().await.map(drop).map_err(AwsError::of("ec2:RevokeSecurityGroupEgress"))
         } else {
             let request = account.ec2.revoke_security_group_ingress().group_id(&rule.group).ip_permissions(permission);
-            request.send().await.map(drop).map_err(Failure::of("ec2:RevokeSecurityGroupIngress"))
+            request.send().await.map(drop).map_err(AwsError::of("ec2:RevokeSecurityGroupIngress"))
         })?;
     }
     Ok(())
 }
 
-fn unless_gone(result: Result<(), Failure>) -> Result<(), Failure> {
+fn unless_gone(result: Result<(), AwsError>) -> Result<(), AwsError> {
     result.or_else(|failure| if failure.class == Class::Gone { Ok(()) } else { Err(failure) })
 }

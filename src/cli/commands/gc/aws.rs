@@ -8,20 +8,22 @@ use anstream::{print, println};
 use anyhow::Context;
 use serde::Serialize;
 
-use super::AwsArgs;
+use super::args::AwsArgs;
 use crate::cli::output::{self, BAD, DOUBTFUL, Format, GOOD};
+use crate::cluster::backoff::Backoff;
 use crate::reconcile::aws::{
-    Account, ControlPlane, Entry, Failure, Login, Outcome, Plan, Target, Tasks, Verdict, plan, survey, sweep,
+    Account, AwsError, ControlPlane, Entry, Login, Outcome, Plan, PlannedAction, TargetCluster, Tasks, plan, snapshot,
+    sweep,
 };
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(15));
 
 #[derive(Serialize)]
 struct Report<'a> {
     cluster: &'a str,
     region: &'a str,
     vpc: &'a str,
-    /// The last survey found nothing to delete or to wait for.
+    /// The last snapshot found nothing to delete or to wait for.
     complete: bool,
     refusal: Option<String>,
     resources: Vec<Row>,
@@ -39,17 +41,17 @@ struct Row {
 }
 
 impl Row {
-    fn planned(Entry { resource, verdict, revoke, .. }: &Entry) -> Self {
-        let (action, reason) = match verdict {
-            Verdict::Delete if revoke.is_empty() => ("delete", "the cluster's own".to_owned()),
-            Verdict::Delete => {
+    fn planned(Entry { resource, action, revoke, .. }: &Entry) -> Self {
+        let (action, reason) = match action {
+            PlannedAction::Delete if revoke.is_empty() => ("delete", "the cluster's own".to_owned()),
+            PlannedAction::Delete => {
                 let mut groups: Vec<_> = revoke.iter().map(|rule| rule.group.as_str()).collect();
                 groups.dedup();
                 ("delete", format!("the cluster's own; revokes the rules that name it in {}", groups.join(", ")))
             }
-            Verdict::Wait(why) => ("waiting", why.clone()),
-            Verdict::Blocked(why) => ("blocked", why.clone()),
-            Verdict::Spare(why) => ("spare", why.to_string()),
+            PlannedAction::Wait(why) => ("waiting", why.clone()),
+            PlannedAction::Blocked(why) => ("blocked", why.clone()),
+            PlannedAction::Spare(why) => ("spare", why.to_string()),
         };
         let (kind, id, name) = (resource.kind.as_str(), resource.id.clone(), resource.name.clone());
         Self { action, kind, id, name, reason, label: resource.label() }
@@ -69,7 +71,7 @@ impl Row {
 }
 
 pub async fn run(args: AwsArgs) -> anyhow::Result<ExitCode> {
-    let target = Target {
+    let target = TargetCluster {
         cluster: args.cluster.clone(),
         region: args.region.clone(),
         vpc: Some(args.vpc.clone()),
@@ -100,29 +102,32 @@ pub async fn run(args: AwsArgs) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::from(u8::from(report.refusal.is_some() || (args.delete && !report.complete))))
 }
 
-async fn look(target: &Target) -> Result<(Account, Plan), Failure> {
+async fn look(target: &TargetCluster) -> Result<(Account, Plan), AwsError> {
     output::note(format_args!("Looking for what {} left in {}", printable(&target.cluster), target.region));
     let account = Account::open(&target.region, Login::default()).await?;
-    let survey = survey(&account, target).await?;
-    if let Some(failure) = &survey.tagging_failure {
+    let snapshot = snapshot(&account, target).await?;
+    if let Some(failure) = &snapshot.tagging_failure {
         output::warning(format_args!("using Describe calls alone: {}", printable(failure)));
     }
-    Ok((account, plan(target, &survey)))
+    if !target.is_seen_in(&snapshot.resources) {
+        output::warning("the VPC is not in this account and region: it is deleted, or the credentials are for another");
+    }
+    Ok((account, plan(target, &snapshot)))
 }
 
 /// Runs passes until one is clean, only a person can help, or time is up. Returns the last plan.
 async fn collect(
-    target: &Target,
+    target: &TargetCluster,
     mut account: Account,
     mut plan: Plan,
     timeout: Duration,
 ) -> anyhow::Result<(Plan, Vec<Row>)> {
     let started = Instant::now();
-    let (mut attempts, mut pause) = (BTreeMap::new(), Duration::from_millis(500));
+    let (mut attempts, mut setbacks) = (BTreeMap::new(), 0);
     while !plan.is_clean() && plan.refusal.is_none() {
         let rows: BTreeMap<_, _> =
             plan.doomed().map(|entry| (entry.resource.id.clone(), Row::planned(entry))).collect();
-        let mut may_pass = plan.entries.iter().any(|entry| matches!(entry.verdict, Verdict::Wait(_)));
+        let mut may_pass = plan.entries.iter().any(|entry| matches!(entry.action, PlannedAction::Wait(_)));
         let mut progressed = false;
         let progress = output::progress("Deleting", rows.len());
         sweep(&account, &plan, |resource, outcome| {
@@ -141,15 +146,15 @@ async fn collect(
         }
         let left = timeout.saturating_sub(started.elapsed());
         if !progressed {
-            pause = (pause * 2).min(LONGEST_PAUSE);
-            tokio::time::sleep(pause.min(left)).await;
+            setbacks += 1;
+            tokio::time::sleep(RETRY.after(setbacks).min(left)).await;
         }
         (account, plan) = loop {
             match look(target).await {
                 Err(failure) if failure.is_worth_retrying() && started.elapsed() < timeout => {
                     output::warning(printable(&failure.to_string()));
-                    pause = (pause * 2).min(LONGEST_PAUSE);
-                    tokio::time::sleep(pause).await;
+                    setbacks += 1;
+                    tokio::time::sleep(RETRY.after(setbacks)).await;
                 }
                 looked => break looked.context("the sweep is unfinished, because AWS cannot be read")?,
             }
@@ -163,7 +168,7 @@ async fn collect(
     let mut rows = BTreeMap::new();
     for entry in &plan.entries {
         let key = (entry.resource.kind, entry.resource.id.clone());
-        let attempt = attempts.remove(&key).filter(|_| entry.verdict == Verdict::Delete);
+        let attempt = attempts.remove(&key).filter(|_| entry.action == PlannedAction::Delete);
         rows.insert(key, attempt.unwrap_or_else(|| Row::planned(entry)));
     }
     rows.extend(attempts.into_iter().filter(|(_, row)| row.action == "deleted"));

@@ -51,14 +51,14 @@ impl Class {
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{action}: {cause}")]
-pub struct Failure {
+pub struct AwsError {
     /// As IAM names it, such as `ec2:DeleteSecurityGroup`.
     pub action: &'static str,
     pub class: Class,
     pub cause: String,
 }
 
-impl Failure {
+impl AwsError {
     /// Whether the same call may succeed later with nobody's help.
     pub fn is_worth_retrying(&self) -> bool {
         self.class != Class::NeedsPerson
@@ -109,7 +109,10 @@ mod tests {
             let cause = root_cause(&error);
             assert!(cause.contains("Refused.") && !cause.contains("hush"), "{cause}");
             let answer = HttpResponse::new(403_u16.try_into().unwrap(), "".into());
-            assert_eq!(Failure::of("sts:AssumeRole")(SdkError::service_error(error, answer)).cause, "Denied: Refused.");
+            assert_eq!(
+                AwsError::of("sts:AssumeRole")(SdkError::service_error(error, answer)).cause,
+                "Denied: Refused."
+            );
         }
     }
 
