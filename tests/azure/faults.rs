@@ -54,7 +54,7 @@ fn a_denied_list_deletes_nothing_and_a_killed_server_resumes_and_remembers_an_or
     orphans.until("the finalizer orphan is gone, and the deletion is recorded", |site| {
         let metadata = site.get(&orphaning)["metadata"].take();
         metadata["finalizers"] == json!(["holdfast.dev/azure-groups"])
-            && metadata["annotations"]["holdfast.dev/azure-state"] == "retained"
+            && metadata["annotations"]["holdfast.dev/orphaning"] == metadata["uid"]
     });
     orphans.admin.patch(&orphans.group(), controlled_by(&orphaning)).ok();
     sandbox.kill_replicas();

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::deployer::Deployer;
 use super::installation::{Installation, compressed};
 use super::{is_terminating, shared, templates, text};
-use crate::sandbox::{Sandbox, eventually, merged};
+use crate::sandbox::{Sandbox, eventually, merged, owned_by};
 
 fn installed(sandbox: &Sandbox) -> (Installation, Value) {
     let installation = Installation::started(sandbox, &templates("a"));
@@ -19,6 +19,14 @@ fn installed(sandbox: &Sandbox) -> (Installation, Value) {
 fn copy(installation: &Installation, item: &Value, name: &str, owners: &Value) -> Value {
     let fresh = json!({"name": name, "uid": null, "resourceVersion": null, "ownerReferences": owners});
     installation.api.create(&merged(item.clone(), json!({"metadata": fresh, "status": null}))).ok()
+}
+
+/// The garbage collector begins to watch a new kind up to 30 s late, and orphans nothing of it until then.
+fn await_collector(installation: &Installation, item: &Value) {
+    let nobody = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "nobody", "uid": "0"}]);
+    let canary = merged(item.clone(), json!({"metadata": {"finalizers": null, "labels": null}}));
+    let canary = copy(installation, &canary, "canary", &nobody);
+    eventually("the garbage collector watches DeployItems", || !installation.api.exists(&canary));
 }
 
 #[track_caller]
@@ -67,6 +75,7 @@ fn a_copy_neither_replaces_the_original_nor_is_uninstalled() {
 fn an_orphaning_deletion_uninstalls_nothing_and_neither_does_a_namesake() {
     let sandbox = shared();
     let (first, orphan) = installed(&sandbox);
+    await_collector(&first, &orphan);
     first.api.delete_with(&first.execution, json!({"propagationPolicy": "Orphan"})).ok();
     // The garbage collector may or may not have been there yet.
     first.start_job();
@@ -83,4 +92,23 @@ fn an_orphaning_deletion_uninstalls_nothing_and_neither_does_a_namesake() {
     await_release(&namesake);
     assert_stays_installed(&first, &orphan);
     assert_eq!(first.items().len(), 1);
+}
+
+#[test]
+fn an_orphaning_deletion_uninstalls_nothing_although_the_garbage_collector_missed_an_item() {
+    let sandbox = shared();
+    let (installation, item) = installed(&sandbox);
+    await_collector(&installation, &item);
+    installation.api.delete_with(&installation.execution, json!({"propagationPolicy": "Orphan"})).ok();
+    eventually("the finalizer orphan is gone, and the deletion is recorded", || {
+        let metadata = installation.get()["metadata"].take();
+        metadata["finalizers"] == json!([super::FINALIZER])
+            && metadata["annotations"]["holdfast.dev/orphaning"] == metadata["uid"]
+    });
+    // As it would have stayed, had the collector not known of the item.
+    installation.api.patch(&item, owned_by(&installation.get(), json!({}))).ok();
+
+    installation.start_job();
+    await_release(&installation);
+    assert_eq!(installation.api.get(&item).ok()["status"], item["status"]);
 }

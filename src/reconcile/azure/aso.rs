@@ -125,14 +125,14 @@ pub struct Spec {
     azure_name: Option<String>,
     location: Option<String>,
     node_resource_group: Option<String>,
-    pub owner: Parent,
+    pub owner: AzureOwner,
     pub tags: Tags,
 }
 
 /// What holds a resource in Azure: an object in the same namespace, or any resource by its ID.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Parent {
+pub struct AzureOwner {
     pub name: Option<String>,
     pub arm_id: Option<String>,
 }

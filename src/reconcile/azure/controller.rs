@@ -1,6 +1,5 @@
 //! Watches the clusters, takes each one's plan, and tells its owner.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,14 +7,13 @@ use anyhow::Context;
 use futures::FutureExt;
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use serde_json::json;
 use tokio::sync::Semaphore;
 
-use super::aso::{self, AsoBody, AsoObject, RETAINED, STATE};
-use super::cluster::{self, BLOCK_MOVE, Cluster, ClusterKind, FINALIZER, Infrastructure, Manager, ORPHAN};
+use super::aso::{self, AsoBody, AsoObject};
+use super::cluster::{self, BLOCK_MOVE, Cluster, ClusterKind, FINALIZER, Infrastructure, Manager};
 use super::plan::plan;
 use super::reads::{Core, Everything, Indexed, SharedLists, Sources};
 use super::related::{cluster_links, followed_links, resource_links};
@@ -24,7 +22,7 @@ use super::retention::Situation;
 use super::step::{Plan, Readiness, Step, Write};
 use crate::config::AzureGroups;
 use crate::controller::cache::Index;
-use crate::controller::{Action, ApiError, Controller, Key, Kind, Objects, Pass, Task, View};
+use crate::controller::{Action, ApiError, Controller, Key, Kind, Objects, Orphanings, Pass, Task, View};
 use crate::model::Mode;
 use crate::review::Reviewer;
 
@@ -73,8 +71,8 @@ async fn control(
     owners: &Objects<Core>,
     resources: &[Objects<AsoBody>],
 ) -> anyhow::Result<()> {
-    let orphaning = Orphaning::default();
-    let seen = orphaning.clone();
+    let orphanings = Orphanings::new(FINALIZER);
+    let seen = orphanings.clone();
     let controller = Controller::filtered(task, &own.in_namespaces(&settings.namespaces), move |before, after| {
         seen.note(before);
         seen.note(after);
@@ -100,7 +98,7 @@ async fn control(
         own: own.clone(),
         prune: settings.prune,
         reviewer: reviewer.clone(),
-        orphaning,
+        orphanings,
         sources: Sources {
             task: task.clone(),
             only_warns: reviewer.policy().mode() == Mode::Warn,
@@ -129,42 +127,11 @@ fn sharing<R>(clusters: Index<Infrastructure>, links: fn(&View<R>) -> Vec<Key>) 
     move |changed| links(changed).iter().flat_map(|link| clusters.referring_to(link)).collect()
 }
 
-/// The UIDs of the held clusters that were seen with the finalizer `orphan`, until that is recorded on them.
-///
-/// The garbage collector removes that finalizer within milliseconds, often before a pass begins. It orphans only the
-/// dependents that it knows of, and it knows none of a kind that it has not begun to watch.
-#[derive(Clone, Default)]
-struct Orphaning(Arc<Mutex<HashSet<String>>>);
-
-impl Orphaning {
-    fn note(&self, cluster: &Cluster) {
-        let is_news = cluster.has_finalizer(ORPHAN) && cluster.annotation(STATE) != Some(RETAINED);
-        if is_news && cluster.is_terminating() && cluster.has_finalizer(FINALIZER) {
-            self.0.lock().insert(cluster.uid().to_owned());
-        }
-    }
-
-    /// Returns the cluster as it is afterwards.
-    async fn record(
-        &self,
-        clusters: &Objects<Infrastructure>,
-        cluster: Arc<Cluster>,
-    ) -> Result<Arc<Cluster>, ApiError> {
-        self.note(&cluster);
-        if !self.0.lock().contains(cluster.uid()) {
-            return Ok(cluster);
-        }
-        let recorded = clusters.patch(&cluster, json!({ "metadata": { "annotations": { STATE: RETAINED } } })).await?;
-        self.0.lock().remove(cluster.uid());
-        Ok(Arc::new(recorded))
-    }
-}
-
 struct GroupReconciler {
     own: Objects<Infrastructure>,
     prune: bool,
     reviewer: Reviewer,
-    orphaning: Orphaning,
+    orphanings: Orphanings,
     sources: Sources,
     clusters: Gauges<2>,
     groups: Gauges<4>,
@@ -176,7 +143,7 @@ impl GroupReconciler {
         if cluster.manager() == Manager::Other && !cluster.has_finalizer(FINALIZER) {
             return Ok(Action::await_change());
         }
-        let cluster = self.orphaning.record(&self.own, cluster).await?;
+        let cluster = self.orphanings.record(&self.own, &cluster).await?.map_or(cluster, Arc::new);
         let prune = self.prune && cluster.manager() == Manager::Holdfast;
         let (topology, facts) = self.sources.related(&cluster, prune).await?;
         let situation = Situation { cluster: &cluster, topology: &topology, facts: &facts, prune };

@@ -50,7 +50,7 @@ fn deleting(situation: Situation<'_>) -> Plan<'_> {
     if cluster.manager() != Manager::Holdfast {
         return teardown::retain_all(situation, &RetainReason::OptedOut);
     }
-    if situation.is_orphaning() {
+    if cluster.is_orphaning() {
         return teardown::retain_all(situation, &RetainReason::Orphaning);
     }
     let waiting = |steps, what| Plan { steps, readiness: Some(Readiness::Deleting(what)), ..Plan::default() };

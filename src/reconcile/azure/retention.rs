@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::aso::{AsoObject, GROUP, RETAINED, ReconcilePolicy, STATE};
+use super::aso::{AsoObject, GROUP, ReconcilePolicy};
 use super::cluster::{
-    API_VERSION, CLUSTER_NAME, Cluster, DELETE_FOR_MOVE, FINALIZER, GroupSpec, Manager, ORPHAN, PAUSED, same_name,
+    API_VERSION, CLUSTER_NAME, Cluster, DELETE_FOR_MOVE, FINALIZER, GroupSpec, Manager, PAUSED, same_name,
 };
 use super::topology::Topology;
 use crate::controller::malformed::Malformed;
@@ -77,11 +77,6 @@ impl<'a> Situation<'a> {
         self.cluster.annotation(DELETE_FOR_MOVE).is_some()
     }
 
-    /// The garbage collector removes the finalizer `orphan` even if it has missed a dependent, so there is a record.
-    pub fn is_orphaning(self) -> bool {
-        self.cluster.has_finalizer(ORPHAN) || self.cluster.annotation(STATE) == Some(RETAINED)
-    }
-
     /// CAPZ goes by name, so it also claims what an earlier cluster of that name left. Holdfast goes by UID.
     pub fn owns(self, resource: &AsoObject) -> bool {
         let cluster = self.cluster;
@@ -135,14 +130,14 @@ impl<'a> Situation<'a> {
             && self.cluster.manager() == Manager::Holdfast
             && self.cluster.has_finalizer(FINALIZER)
             && self.facts.owner_lives;
-        self.cluster.cluster_name().filter(|_| waits && !self.is_orphaning() && !self.is_moving() && destroys())
+        self.cluster.cluster_name().filter(|_| waits && !self.cluster.is_orphaning() && !self.is_moving() && destroys())
     }
 
     /// The objects of what Holdfast might destroy now. It must first ask whether it protects them.
     pub fn candidates(self) -> Vec<&'a AsoObject> {
         let cluster = self.cluster;
         let halted = self.is_paused() || self.is_moving() || !self.facts.machines.is_empty();
-        let halted = halted || cluster.is_terminating() && (self.facts.owner_lives || self.is_orphaning());
+        let halted = halted || cluster.is_terminating() && (self.facts.owner_lives || cluster.is_orphaning());
         let doomed: Vec<&AsoObject> = if halted || cluster.manager() != Manager::Holdfast {
             Vec::new()
         } else if cluster.is_terminating() {

@@ -214,10 +214,9 @@ pub fn recorded_dependencies(item: &DeployItem) -> impl Iterator<Item = &str> {
 
 /// Labels do not show this: a copy has them too, and so has an item that an earlier namesake left behind.
 pub fn owns(execution: &Execution, item: &DeployItem) -> bool {
-    // After `--cascade=orphan`, the garbage collector takes a moment to remove the references.
-    let orphaning = execution.is_terminating() && execution.has_finalizer("orphan");
     let owners = || item.metadata.owner_references.iter().flatten();
-    !orphaning
+    // After `--cascade=orphan`, the garbage collector may not have removed the references.
+    !execution.is_orphaning()
         && item.label(MANAGED_BY) == Some(execution.name())
         && owners().any(|owner| owner.uid == execution.uid())
         && owners().all(|owner| owner.uid == execution.uid() || owner.controller != Some(true))

@@ -47,7 +47,7 @@ use self::landscaper::Landscaper;
 use self::progress::WatchedItem;
 use self::turns::Turns;
 use crate::config::DeployItems;
-use crate::controller::{Action, Cache, Controller, Key, Pass, Task, View};
+use crate::controller::{Action, Cache, Controller, Key, Objects, Orphanings, Pass, Task, View};
 
 /// Passes queue for their [`Turns`] instead.
 const CONCURRENT_PASSES: u16 = u16::MAX;
@@ -65,7 +65,14 @@ pub async fn run(task: Task, settings: DeployItems) -> anyhow::Result<()> {
     let landscaper = Landscaper::discover(&task).await?;
     let executions = task.objects::<WatchedExecution>(landscaper.executions.resource.clone());
     let executions = executions.in_namespaces(&settings.namespaces);
-    let mut controller = Controller::filtered(&task, &executions, needs_pass).limits(CONCURRENT_PASSES, PASS_DEADLINE);
+    let orphanings = Orphanings::new(FINALIZER);
+    let seen = orphanings.clone();
+    let controller = Controller::filtered(&task, &executions, move |before, after| {
+        seen.note(before);
+        seen.note(after);
+        needs_pass(before, after)
+    });
+    let mut controller = controller.limits(CONCURRENT_PASSES, PASS_DEADLINE);
     let items = task.objects::<WatchedItem>(landscaper.items.resource.clone());
     let items = items.labelled(MANAGED_BY).in_namespaces(&settings.namespaces);
     let dry_run = task.dry_run;
@@ -77,6 +84,8 @@ pub async fn run(task: Task, settings: DeployItems) -> anyhow::Result<()> {
         landscaper,
         turns: Turns::new(),
         dry_run,
+        orphanings,
+        executions,
         watched_executions: controller.cache(),
         watched,
         open: Mutex::default(),
@@ -96,6 +105,8 @@ struct Executions {
     landscaper: Landscaper,
     turns: Turns,
     dry_run: bool,
+    orphanings: Orphanings,
+    executions: Objects<WatchedExecution>,
     watched_executions: Cache<WatchedExecution>,
     watched: Cache<WatchedItem>,
     /// Those whose job is open, between their passes.
@@ -105,7 +116,10 @@ struct Executions {
 impl Executions {
     async fn reconcile(&self, seen: &View<WatchedExecution>, pass: &Pass) -> anyhow::Result<()> {
         let key = Key::of(seen);
-        let kept = self.open.lock().remove(&key);
+        let mut kept = self.open.lock().remove(&key);
+        if self.orphanings.record(&self.executions, seen).await?.is_some() {
+            kept = None;
+        }
         let needs_finalizer = !seen.is_terminating() && !seen.has_finalizer(FINALIZER);
         if !seen.status.is_open() && !needs_finalizer && !api::wants_interrupt(seen) {
             return Ok(());

@@ -202,7 +202,7 @@ fn a_move_an_opt_out_orphaning_and_a_lost_owner_destroy_nothing() {
         (annotated(cluster(), json!({DELETE_FOR_MOVE: "", MANAGED_BY: null})), "moving"),
         (annotated(cluster(), json!({MANAGED_BY: "someone else"})), "no longer managed"),
         (with(cluster(), json!({"metadata": {"finalizers": [FINALIZER, "orphan"]}})), "--cascade=orphan"),
-        (annotated(cluster(), json!({aso::STATE: aso::RETAINED})), "--cascade=orphan"),
+        (annotated(cluster(), json!({"holdfast.dev/orphaning": cluster()["metadata"]["uid"]})), "--cascade=orphan"),
         (foreign(cluster()), "without the name of its Cluster"),
     ];
     for (cluster, why) in cases {
