@@ -51,6 +51,20 @@ fn an_extension_survives_a_manifest_that_has_no_expiry_or_the_first_one() {
 }
 
 #[test]
+fn a_lifetime_that_is_too_short_costs_nothing_once_it_is_corrected() {
+    let sandbox = garden::shared();
+    let project = Project::empty(&sandbox);
+    let shoot = project.old_shoot("old", json!({"secretBindingName": "trial"}));
+    project.quota("trial", json!(3));
+    project.binding("SecretBinding", "trial", json!([{"name": "trial"}]));
+    project.await_event(&shoot, "GraceGranted", "older than its Quota allows");
+
+    project.set_lifetime("trial", json!(30));
+    project.await_expiry(&shoot, days_after_creation(&shoot, 30));
+    assert_eq!(project.annotations(&shoot).as_object().unwrap().len(), 1);
+}
+
+#[test]
 fn a_quotas_first_lifetime_gives_an_older_shoot_a_warning_and_an_hour() {
     let sandbox = garden::shared();
     let project = Project::empty(&sandbox);

@@ -14,6 +14,8 @@ pub const CREDENTIALS_BINDING: Kind =
 pub const EXPIRY: &str = "shoot.gardener.cloud/expiration-timestamp";
 /// The expiry that a Shoot had when its lifetime was taken away, in case that was a slip.
 pub const SUSPENDED_EXPIRY: &str = "holdfast.dev/suspended-expiry";
+/// Repeats an expiry that ends a grace period. Unlike any other, it gives way to a lifetime that is raised.
+pub const GRACE_UNTIL: &str = "holdfast.dev/grace-until";
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Shoot {

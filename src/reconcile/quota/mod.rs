@@ -18,7 +18,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use serde_json::json;
 
-use self::api::{EXPIRY, SHOOT, SUSPENDED_EXPIRY, Shoot};
+use self::api::{EXPIRY, GRACE_UNTIL, SHOOT, SUSPENDED_EXPIRY, Shoot};
 use self::deletion::Deleter;
 use self::last_seen::LastSeen;
 use self::lifetimes::{Freshness, Lifetimes};
@@ -96,19 +96,19 @@ impl Expiry {
         match step {
             Step::Nothing => {}
             Step::ClearExpiry { suspended } => {
-                self.annotate(&shoot, None, suspended).await?;
+                self.annotate(&shoot, &[(SUSPENDED_EXPIRY, suspended)]).await?;
                 pass.inform("ExpiryRemoved", "No Quota limits the Shoot's lifetime any more");
             }
             Step::SetExpiry(expiry) => {
-                self.annotate(&shoot, Some(expiry), None).await?;
+                self.annotate(&shoot, &[(EXPIRY, Some(expiry))]).await?;
                 pass.inform("ExpirySet", format!("A Quota limits the Shoot's lifetime: it expires at {expiry}"));
             }
             Step::RestoreExpiry(expiry) => {
-                self.annotate(&shoot, Some(expiry), None).await?;
+                self.annotate(&shoot, &[(EXPIRY, Some(expiry))]).await?;
                 pass.inform("ExpiryRestored", format!("The Shoot had lost its expiry: it expires at {expiry} again"));
             }
             Step::GrantGrace(expiry) => {
-                self.annotate(&shoot, Some(expiry), None).await?;
+                self.annotate(&shoot, &[(EXPIRY, Some(expiry)), (GRACE_UNTIL, Some(expiry))]).await?;
                 pass.warn(
                     "GraceGranted",
                     format!(
@@ -127,7 +127,7 @@ impl Expiry {
         // Its binding may well go before it does.
         let lifetime = if shoot.is_terminating() { None } else { self.lifetimes.of(shoot, freshness).await? };
         let (grace, now) = (self.settings.grace_period.signed(), Timestamp::now());
-        let step = plan(shoot, last_seen, lifetime, grace, now).map_err(Failure::from)?;
+        let step = plan(shoot, &last_seen, lifetime, grace, now).map_err(Failure::from)?;
         if let Step::WaitUntil(expiry) = step
             && lifetime.is_some_and(|lifetime| lifetime.is_exceeded_by(expiry, grace, now))
         {
@@ -156,13 +156,12 @@ impl Expiry {
         next
     }
 
-    async fn annotate(
-        &self,
-        shoot: &View<Shoot>,
-        expiry: Option<Timestamp>,
-        suspended: Option<Timestamp>,
-    ) -> anyhow::Result<()> {
-        let annotations = json!({ EXPIRY: expiry, SUSPENDED_EXPIRY: suspended });
+    /// Writes these of the three annotations, and removes the others.
+    async fn annotate(&self, shoot: &View<Shoot>, times: &[(&str, Option<Timestamp>)]) -> anyhow::Result<()> {
+        let mut annotations = json!({ EXPIRY: null, SUSPENDED_EXPIRY: null, GRACE_UNTIL: null });
+        for &(key, time) in times {
+            annotations[key] = json!(time);
+        }
         self.shoots.patch(shoot, json!({ "metadata": { "annotations": annotations } })).await?;
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::api::{EXPIRY, Quota, SUSPENDED_EXPIRY, Shoot};
+use super::api::{EXPIRY, GRACE_UNTIL, Quota, SUSPENDED_EXPIRY, Shoot};
 use crate::controller::{Failure, Key, Kind, View};
 
 /// The most days that Gardener can count. It reads a longer lifetime as one that is already over.
@@ -74,10 +74,10 @@ impl Step {
     }
 }
 
-/// What a Shoot's quotas ask for at `now`. `last_seen` is the last [`expiry_ahead`] that the Shoot was seen with.
+/// What a Shoot's quotas ask for at `now`. `seen` has each [`expiry_ahead`] that it was seen with, the latest last.
 pub fn plan(
     shoot: &View<Shoot>,
-    last_seen: Option<Timestamp>,
+    seen: &[Timestamp],
     lifetime: Option<Lifetime>,
     grace: SignedDuration,
     now: Timestamp,
@@ -90,15 +90,19 @@ pub fn plan(
     };
     let created = shoot.metadata.creation_timestamp.as_ref().ok_or(ExpiryError::OutOfRange);
     let computed = created.and_then(|created| whole_seconds_after(created.0, lifetime));
-    let lost = last_seen.or_else(|| parse_expiry(shoot.annotation(SUSPENDED_EXPIRY)?)).filter(|&lost| lost > now);
+    let suspended = || parse_expiry(shoot.annotation(SUSPENDED_EXPIRY)?);
+    let lost = seen.last().copied().or_else(suspended).filter(|&lost| lost > now);
     if let Some(text) = written {
         let expiry = parse_expiry(text).ok_or_else(|| ExpiryError::Expiry(text.chars().take(64).collect()))?;
+        // The lifetime that cut the Shoot short was a slip, and has been raised.
+        let is_revoked = shoot.annotation(GRACE_UNTIL) == Some(text) && computed.as_ref().is_ok_and(|it| *it > expiry);
+        // An outdated manifest brings back an expiry that was since extended.
+        let is_outdated = lost.is_some() && (computed == Ok(expiry) || seen.contains(&expiry));
         // The moment itself still belongs to its life.
-        if now <= expiry {
+        if !is_revoked && now <= expiry {
             return Ok(Step::WaitUntil(expiry));
         }
-        // An outdated manifest brings back the very expiry that was since extended.
-        if lost.is_none() || computed != Ok(expiry) {
+        if !is_revoked && !is_outdated {
             return Ok(Step::Delete(expiry));
         }
     }
@@ -164,7 +168,7 @@ mod tests {
     }
 
     fn under_one_day(shoot: &View<Shoot>, now: Timestamp) -> Result<Step, ExpiryError> {
-        plan(shoot, None, lifetime(json!(1))?, NO_GRACE, now)
+        plan(shoot, &[], lifetime(json!(1))?, NO_GRACE, now)
     }
 
     #[test]
@@ -188,7 +192,7 @@ mod tests {
 
     #[test]
     fn an_extension_is_put_aside_with_the_lifetime_and_comes_back_with_it() {
-        let cleared = plan(&expiring(60), None, None, NO_GRACE, hour(48));
+        let cleared = plan(&expiring(60), &[], None, NO_GRACE, hour(48));
         assert_eq!(cleared, Ok(Step::ClearExpiry { suspended: Some(hour(60)) }));
         let mut shoot = shoot(None);
         shoot.metadata.annotations = Some([(SUSPENDED_EXPIRY.to_owned(), hour(60).to_string())].into());
@@ -198,7 +202,7 @@ mod tests {
 
     #[test]
     fn an_extension_that_a_manifest_overwrote_comes_back_but_a_chosen_expiry_stands() {
-        let once_until = |hours, shoot, now| plan(&shoot, Some(hour(hours)), lifetime(json!(1))?, NO_GRACE, hour(now));
+        let once_until = |hours, shoot, now| plan(&shoot, &[hour(hours)], lifetime(json!(1))?, NO_GRACE, hour(now));
         assert_eq!(once_until(60, shoot(None), 48), Ok(Step::RestoreExpiry(hour(60))));
         assert_eq!(once_until(60, shoot(None), 5), Ok(Step::RestoreExpiry(hour(60))));
         assert_eq!(once_until(60, expiring(24), 48), Ok(Step::RestoreExpiry(hour(60))));
@@ -208,13 +212,33 @@ mod tests {
     }
 
     #[test]
+    fn so_does_one_that_a_manifest_set_back_to_an_earlier_extension() {
+        let after = |seen: [i64; 2]| plan(&expiring(40), &seen.map(hour), lifetime(json!(1))?, NO_GRACE, hour(48));
+        assert_eq!(after([40, 60]), Ok(Step::RestoreExpiry(hour(60))));
+        assert_eq!(after([60, 40]), Ok(Step::Delete(hour(40))));
+    }
+
+    #[test]
+    fn a_grace_period_gives_way_to_a_lifetime_that_is_raised() {
+        let mut shoot = expiring(49);
+        shoot.metadata.annotations.get_or_insert_default().insert(GRACE_UNTIL.to_owned(), hour(49).to_string());
+        let under = |shoot, days, now| plan(shoot, &[hour(49)], lifetime(json!(days))?, NO_GRACE, hour(now));
+        assert_eq!(under(&shoot, 1, 48), Ok(Step::WaitUntil(hour(49))));
+        assert_eq!(under(&shoot, 2, 50), Ok(Step::Delete(hour(49))));
+        assert_eq!(under(&shoot, 10, 48), Ok(Step::SetExpiry(hour(240))));
+        assert_eq!(under(&shoot, 10, 50), Ok(Step::SetExpiry(hour(240))));
+        let chosen = expiring(49);
+        assert_eq!(under(&chosen, 10, 48), Ok(Step::WaitUntil(hour(49))));
+    }
+
+    #[test]
     fn without_a_lifetime_even_a_past_expiry_is_only_removed() {
-        assert_eq!(plan(&expiring(24), None, None, NO_GRACE, hour(48)), Ok(Step::ClearExpiry { suspended: None }));
+        assert_eq!(plan(&expiring(24), &[], None, NO_GRACE, hour(48)), Ok(Step::ClearExpiry { suspended: None }));
         assert_eq!(
-            plan(&shoot(Some("soon")), None, None, NO_GRACE, hour(48)),
+            plan(&shoot(Some("soon")), &[], None, NO_GRACE, hour(48)),
             Ok(Step::ClearExpiry { suspended: None })
         );
-        assert_eq!(plan(&shoot(None), None, None, NO_GRACE, hour(48)), Ok(Step::Nothing));
+        assert_eq!(plan(&shoot(None), &[], None, NO_GRACE, hour(48)), Ok(Step::Nothing));
     }
 
     #[test]
@@ -244,7 +268,7 @@ mod tests {
 
     #[test]
     fn grace_goes_only_to_a_shoot_that_is_found_expired_without_an_expiry() {
-        let with_grace = |shoot, now| plan(&shoot, None, lifetime(json!(1))?, SignedDuration::from_hours(6), now);
+        let with_grace = |shoot, now| plan(&shoot, &[], lifetime(json!(1))?, SignedDuration::from_hours(6), now);
         assert_eq!(with_grace(shoot(None), hour(100)), Ok(Step::GrantGrace(hour(106))));
         assert_eq!(with_grace(shoot(None), hour(23)), Ok(Step::SetExpiry(hour(24))));
         assert_eq!(with_grace(expiring(24), hour(25)), Ok(Step::Delete(hour(24))));
@@ -253,7 +277,7 @@ mod tests {
     #[test]
     fn an_expiry_that_cannot_be_computed_is_an_error() {
         let one_day = lifetime(json!(1)).unwrap();
-        assert_eq!(plan(&shoot(None), None, one_day, SignedDuration::MAX, hour(100)), Err(ExpiryError::OutOfRange));
+        assert_eq!(plan(&shoot(None), &[], one_day, SignedDuration::MAX, hour(100)), Err(ExpiryError::OutOfRange));
         let mut ageless = shoot(None);
         ageless.metadata.creation_timestamp = None;
         assert_eq!(under_one_day(&ageless, hour(0)), Err(ExpiryError::OutOfRange));
@@ -329,13 +353,13 @@ mod tests {
             let last_seen = random.bool().then(|| hour(random.i64(0..40 * 24)));
             let lifetime = lifetime(json!(days)).unwrap();
             let Ok(Step::SetExpiry(expiry) | Step::RestoreExpiry(expiry) | Step::GrantGrace(expiry)) =
-                plan(&shoot(None), last_seen, lifetime, grace, found)
+                plan(&shoot(None), last_seen.as_slice(), lifetime, grace, found)
             else {
                 panic!("seed {seed}: no expiry was set");
             };
             assert!(expiry >= found + LEAST_NOTICE && expiry >= hour(days * 24), "seed {seed}");
             assert!(Some(expiry) >= last_seen, "seed {seed}");
-            let at = |now| plan(&shoot(Some(&expiry.to_string())), Some(expiry), lifetime, grace, now);
+            let at = |now| plan(&shoot(Some(&expiry.to_string())), &[expiry], lifetime, grace, now);
             assert_eq!(at(expiry), Ok(Step::WaitUntil(expiry)), "seed {seed}");
             assert_eq!(at(expiry + SignedDuration::from_millis(1)), Ok(Step::Delete(expiry)), "seed {seed}");
         }
