@@ -9,4 +9,4 @@ mod proxy;
 mod reconciler;
 mod standalone;
 
-const MANUAL: &str = include_str!("../../docs/aws-gc.md");
+const MANUAL: &str = include_str!("../../docs/reconcilers/aws-gc.md");
