@@ -9,6 +9,7 @@ mod guard;
 mod inventory;
 mod model;
 mod reconcile;
+mod registration;
 mod report;
 mod review;
 mod server;

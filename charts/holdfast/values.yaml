@@ -1,4 +1,4 @@
-# `protection` and `reconcilers` are Holdfast's configuration file: see docs/configuration.md.
+# The keys down to `reconcilers` are Holdfast's configuration file: see docs/configuration.md.
 protection:
   # `warn` allows everything, and reports each denial as a warning, an Event and a metric.
   mode: enforce
@@ -21,6 +21,10 @@ protection:
   #   cascade: true
   # What Holdfast may read to follow cascades, as plural.group. Empty means everything, Secrets included.
   watchedResources: []
+
+# Resources, as plural.group, whose labels a controller copies from another object. The label protects none of them.
+# Kubernetes' own are built in, and so are those of Cilium, cert-manager and Velero.
+copiedLabels: []
 
 # Each reconciler gets its rights only when enabled. With dryRun it writes nothing but Events.
 reconcilers:
@@ -86,6 +90,10 @@ fullnameOverride: ""
 webhook:
   # How long the API server waits for a verdict from the entries that fail closed.
   timeoutSeconds: 10
+  # For a Gardener Shoot that hibernates, or an AKS cluster that is stopped. Updates then pass while Holdfast is down.
+  hibernationSafe: false
+  # For the webhook configurations.
+  labels: {}
 
 service:
   port: 443

@@ -24,7 +24,8 @@ use crate::controller::{self, Election};
 use crate::guard::{Installation, Policy};
 use crate::inventory::Inventory;
 use crate::reconcile;
-use crate::review::Reviewer;
+use crate::registration::Registrar;
+use crate::review::{Reporter, Reviewer};
 use crate::server::certificates::Tls;
 use crate::server::certificates::files::{Files, Source};
 use crate::server::certificates::managed::Managed;
@@ -87,7 +88,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         parts.spawn("certificate renewal", managed.run().map(Ok));
     }
 
-    let policy = Arc::new(Policy::new(config.protection.clone(), installation.clone()));
+    let policy = Arc::new(Policy::new(config.clone(), installation.clone()));
     let inventory = Inventory::new(client.clone(), policy.clone(), &metrics);
     let dropped = metrics.register(
         "events_dropped",
@@ -95,8 +96,9 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         Counter::default(),
     );
     let (events, publisher) = Events::new(client.clone(), identity, dropped);
-    let router = webhook::router(policy, inventory.clone(), events.clone(), &metrics);
-    let life = Life::new(tls.clone());
+    let reviewer = Reviewer::new(inventory.clone());
+    let router = webhook::router(reviewer.clone(), Reporter::new(&policy, events.clone(), &metrics));
+    let life = Life::new(tls.clone(), in_cluster.then(|| inventory.clone()));
 
     if in_cluster {
         let election = Election {
@@ -105,16 +107,16 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
             identity: identity.clone(),
             lease_duration: settings.lease_duration,
         };
-        let (reconcilers, stop) = (
-            reconcile::enabled(config.reconcilers.clone(), &Reviewer(inventory.clone())),
-            life.shutdown.leaving.clone(),
-        );
+        let (reconcilers, stop) =
+            (reconcile::enabled(config.reconcilers.clone(), &reviewer), life.shutdown.leaving.clone());
         parts.spawn(RECONCILERS, controller::run(reconcilers, election, client, events, metrics.clone(), stop).map(Ok));
         parts.spawn(EVENTS, publisher.run(life.drained.clone()).map(Ok));
-        parts.spawn("inventory", follow(inventory, life.synced.clone()));
+        let registrar = Registrar::new(inventory.clone(), settings.tls_files.is_none(), &metrics);
+        parts.spawn("registration", registrar.run(life.registered.clone()).map(Ok));
+        parts.spawn("inventory", inventory.run());
     } else {
         tracing::warn!(reason = standalone::REASON, "serving without a cluster: no look-ups, cascades or Events");
-        life.synced.cancel();
+        life.registered.cancel();
     }
 
     let reviews = Listener::new(reviews, Limits::WEBHOOK, listener_stats(&metrics)).with_tls(move || tls.config());
@@ -135,30 +137,20 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     }
 }
 
-async fn follow(inventory: Inventory, synced: CancellationToken) -> anyhow::Result<()> {
-    let announce = async {
-        inventory.synced().await;
-        synced.cancel();
-        std::future::pending().await
-    };
-    tokio::select! {
-        outcome = inventory.clone().run() => outcome,
-        never = announce => never,
-    }
-}
-
 /// How far this replica is on its way up, or down. Each token is a step that has been taken.
 #[derive(Clone)]
 struct Life {
     tls: Tls,
-    synced: CancellationToken,
+    inventory: Option<Inventory>,
+    registered: CancellationToken,
     shutdown: Shutdown,
     drained: CancellationToken,
 }
 
 impl Life {
-    fn new(tls: Tls) -> Self {
-        Self { tls, synced: CancellationToken::new(), shutdown: Shutdown::default(), drained: CancellationToken::new() }
+    fn new(tls: Tls, inventory: Option<Inventory>) -> Self {
+        let (registered, shutdown, drained) = Default::default();
+        Self { tls, inventory, registered, shutdown, drained }
     }
 
     fn unready(&self) -> Option<&'static str> {
@@ -166,8 +158,12 @@ impl Life {
             Some("shutting down")
         } else if self.tls.config().is_none() {
             Some("waiting for a certificate that the caBundle trusts")
-        } else if !self.synced.is_cancelled() {
+        } else if self.inventory.as_ref().is_some_and(Inventory::is_locked_out) {
+            Some("the API server does not accept this replica's token")
+        } else if self.inventory.as_ref().is_some_and(|inventory| !inventory.has_synced()) {
             Some("waiting for the inventory to sync")
+        } else if !self.registered.is_cancelled() {
+            Some("waiting for the webhook entries to be written")
         } else {
             None
         }

@@ -1,13 +1,13 @@
 //! The command line: one file per command, and beside them what the commands share.
 
 mod commands;
+mod credentials;
 mod kubeconfig;
 mod manifest;
 mod output;
 mod plugin;
 mod selection;
 mod session;
-mod survey;
 mod target;
 
 use std::io::Write;

@@ -34,15 +34,21 @@ pub fn json(items: &[impl Serialize]) -> anyhow::Result<()> {
 }
 
 pub fn error(text: impl Display) {
-    eprintln!("{BAD}error:{BAD:#} {text}");
+    eprintln!("{BAD}error:{BAD:#} {}", harmless(text));
 }
 
 pub fn warning(text: impl Display) {
-    eprintln!("{DOUBTFUL}warning:{DOUBTFUL:#} {text}");
+    eprintln!("{DOUBTFUL}warning:{DOUBTFUL:#} {}", harmless(text));
 }
 
 pub fn note(text: impl Display) {
     eprintln!("{text}");
+}
+
+/// A message from the cluster, which may quote a name as it is, with nothing left for a terminal to act on.
+pub fn harmless(text: impl Display) -> String {
+    let escape = |c: char| if c.is_control() && c != '\n' { c.escape_debug().to_string() } else { c.to_string() };
+    text.to_string().chars().map(escape).collect()
 }
 
 pub fn name(kind: &str, namespace: Option<&str>, name: &str) -> String {

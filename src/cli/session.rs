@@ -18,11 +18,12 @@ use super::kubeconfig;
 use super::target::Target;
 use crate::cluster::client::{describe, first_line, within};
 use crate::cluster::discovery::{Catalog, Resource};
-use crate::cluster::objects::{Reader, from_metadata};
+use crate::cluster::objects::Reader;
+use crate::cluster::wire::from_metadata;
 use crate::model::Object;
 use crate::model::syntax::is_dns_label;
 
-const TIMEOUT: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 pub const CONCURRENT_CALLS: usize = 16;
 
 #[derive(Default, PartialEq, clap::Args)]

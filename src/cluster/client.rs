@@ -70,6 +70,15 @@ pub fn status_code(error: &kube::Error) -> Option<u16> {
     }
 }
 
+/// Whether a write went through. Losing a race is no error.
+pub fn won<T>(action: &str, outcome: kube::Result<T>) -> anyhow::Result<bool> {
+    match outcome {
+        Ok(_) => Ok(true),
+        Err(error) if status_code(&error) == Some(409) => Ok(false),
+        Err(error) => Err(anyhow!("cannot {action}: {}", describe(&error))),
+    }
+}
+
 /// One line for people. kube's own text dumps the whole `Status`, and its decoding errors quote data.
 pub fn describe(error: &kube::Error) -> String {
     match error {

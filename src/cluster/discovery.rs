@@ -10,7 +10,7 @@ use kube::core::discovery::v2::{APIGroupDiscovery, APIResourceDiscovery};
 use crate::model::GroupResource;
 
 /// A resource, at the most preferred version that serves it.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Resource {
     pub name: GroupResource,
     pub version: String,
@@ -29,6 +29,10 @@ impl Resource {
 
     pub fn volumes() -> Arc<Self> {
         Arc::new(Self::known(GroupResource::new("", "persistentvolumes"), "v1", "PersistentVolume", false))
+    }
+
+    pub fn claims() -> Arc<Self> {
+        Arc::new(Self::known(GroupResource::new("", "persistentvolumeclaims"), "v1", "PersistentVolumeClaim", true))
     }
 
     /// A resource that needs no discovery.

@@ -1,6 +1,7 @@
 //! Talking to the API server.
 
 pub mod backoff;
+pub mod changes;
 pub mod client;
 mod connections;
 pub mod discovery;
@@ -8,3 +9,4 @@ pub mod events;
 pub mod objects;
 pub mod pages;
 pub mod token;
+pub mod wire;

@@ -1,6 +1,7 @@
 //! The configuration file. Every value is checked here, so that errors carry their line.
 
 mod duration;
+pub mod published;
 mod reconcilers;
 mod safeguards;
 #[cfg(test)]
@@ -23,10 +24,13 @@ use crate::model::{GroupResource, Level, Mode, or_default, syntax};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Config {
     #[serde(deserialize_with = "or_default")]
     pub protection: Protection,
+    /// Further resources on which the label is ignored, because a controller copies it there.
+    #[serde(deserialize_with = "or_default")]
+    pub copied_labels: Vec<GroupResource>,
     #[serde(deserialize_with = "or_default")]
     pub reconcilers: Reconcilers,
     #[serde(deserialize_with = "or_default")]

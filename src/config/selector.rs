@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use kube::core::{Expression, SelectorExt};
 use serde::Deserialize;
 
@@ -21,6 +22,10 @@ impl Selector {
 
     pub fn matches(&self, labels: &Labels) -> bool {
         self.0.matches(labels)
+    }
+
+    pub fn requirements(&self) -> Vec<LabelSelectorRequirement> {
+        LabelSelector::from(self.0.clone()).match_expressions.unwrap_or_default()
     }
 }
 

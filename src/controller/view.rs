@@ -58,7 +58,7 @@ impl<T> View<T> {
 
     /// A rule can protect an object too: see `Objects::protection`.
     pub fn has_protection_label(&self) -> bool {
-        self.label(crate::guard::LABEL).is_some_and(|value| value != "false")
+        self.label(crate::model::LABEL).is_some_and(|value| value != "false")
     }
 
     pub fn is_terminating(&self) -> bool {

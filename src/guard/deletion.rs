@@ -1,105 +1,132 @@
-//! The verdict on a DELETE.
+//! The decision on a DELETE.
 
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
-use super::confirmation::{CONTROLLER_GRACE, Occasion};
-use super::policy::{Policy, Protection, Source};
-use super::verdict::{Act, Actor, Objection, Outcome, Verdict};
-use crate::model::Graph;
-use crate::model::{Level, Mode};
-use crate::model::{Object, Role};
+use super::policy::Policy;
+use super::{confirmation, gardener};
+use crate::model::{
+    Actor, Admitted, Cascade, Decision, Deletion, Effect, Facts, Graph, Level, Mode, Object, Objection, Outcome,
+    Problem, Propagation, Protection, Review, Role, Source, Warning,
+};
 
-pub struct Deletion<'a> {
-    pub root: &'a Arc<Object>,
-    pub actor: &'a Actor<'a>,
-    /// Whether the request asks to orphan the root's dependents, if it says.
-    pub asks_to_orphan: Option<bool>,
+/// As the API server decides it: the request, then a finalizer set earlier, then the kind's default.
+pub fn propagation(root: &Object, deletion: Deletion) -> Propagation {
+    let by_default = root.resource.is("batch", "jobs") || root.resource.is("", "replicationcontrollers");
+    let unasked = root.has_finalizer("orphan") || by_default && !root.has_finalizer("foregroundDeletion");
+    if deletion.asks_to_orphan.unwrap_or(unasked) { Propagation::Orphan } else { Propagation::Collect }
 }
 
-impl Deletion<'_> {
-    /// As the API server decides it: the request, then a finalizer set earlier, then the kind's default.
-    pub fn orphans(&self) -> bool {
-        let root = self.root;
-        let by_default = root.resource.is("batch", "jobs") || root.resource.is("", "replicationcontrollers");
-        let unasked = root.has_finalizer("orphan") || by_default && !root.has_finalizer("foregroundDeletion");
-        self.asks_to_orphan.unwrap_or(unasked)
-    }
-
-    /// Whether this is a controller clearing up after a root that is gone, which left no time to judge by.
-    fn finishes_another(&self) -> bool {
-        // Each CSI driver deletes released volumes under a ServiceAccount of its own.
-        let reclaims = self.root.volume.as_ref().is_some_and(|volume| volume.erases && volume.claim.is_none());
-        matches!(self.actor.controller(), Some("" | "generic-garbage-collector" | "persistent-volume-binder"))
-            || reclaims && self.actor.username.starts_with("system:serviceaccount:")
-    }
-
-    pub fn judge(&self, policy: &Policy, graph: &Graph, now: Timestamp) -> Verdict {
-        let mut verdict = Verdict::new(Act::Delete);
-        if self.root.is_terminating() {
-            return verdict;
-        }
-        let mut occasion = Occasion::new(&self.actor.username, now, policy.confirmation_ttl().signed());
-        for (ancestor, begun) in graph.deletions_begun(self.root) {
-            // The collector may have begun it on its grace, and then others must be able to finish.
-            let grace = if graph.is_abandoned(ancestor) { CONTROLLER_GRACE } else { SignedDuration::ZERO };
-            occasion.begun.push(begun.saturating_sub(grace).unwrap_or(begun));
-        }
-        if self.finishes_another() {
-            occasion.grace = CONTROLLER_GRACE;
-        }
-
-        let mut stragglers = 0;
-        let cascade = graph.cascade(self.root, self.orphans());
-        for (position, object) in cascade.objects().enumerate().filter(|(_, object)| !object.is_terminating()) {
-            let mut protections = policy.protections(object, graph.namespace_labels(object));
-            if position == 0 {
-                verdict.warn_of_odd_label(&protections);
-            } else {
-                let sticks = |it: &Protection| {
-                    !it.cascade && it.mode == Mode::Enforce && occasion.check(object, it.level).is_err()
-                };
-                stragglers += usize::from(protections.iter().any(sticks));
-                protections.retain(|protection| protection.cascade);
-            }
-            verdict.weigh(object, &protections, |level| occasion.check(object, level), || cascade.path_to(position));
-        }
-        if stragglers > 0 && self.root.role() == Role::Namespace && verdict.outcome() != Outcome::Denied {
-            verdict.warnings.push(format!(
-                "the namespace stays Terminating until what rules without cascade protect is confirmed ({stragglers} in all)"
-            ));
-        }
-        verdict
-    }
-
-    pub fn takes_holdfasts_namespace(&self, policy: &Policy) -> bool {
-        self.root.role() == Role::Namespace && self.root.name() == policy.installation().namespace
-    }
+/// Deleting a terminating object again changes nothing. And a Pod that is preempted, or taken off a tainted node,
+/// is treated like one that is evicted, which Kubernetes sends no review for.
+pub fn passes_unseen(review: &Review, deletion: Deletion) -> bool {
+    let Review { subject, actor, .. } = review;
+    let evicts = actor.only_evicts() || deletion.marked_for_eviction && actor.username.starts_with("system:");
+    subject.is_terminating() || evicts && subject.resource.is("", "pods")
 }
 
-/// Without its Pods, a webhook configuration that fails closed would keep any namespace from being deleted.
-pub fn refuse_own_namespace(policy: &Policy) -> Verdict {
-    let protection = Protection {
-        source: Source::Rule("holdfast.dev/self".into()),
-        level: Level::Single,
-        mode: policy.mode(),
-        cascade: false,
+/// Whether some confirmation holds only if this request carries on an admitted deletion.
+pub fn hangs_on_admission(policy: &Policy, review: &Review, graph: &Graph, now: Timestamp) -> bool {
+    graph.objects().any(|object| {
+        let checked = policy.check_confirmation(object, Level::Dual, &review.actor, now);
+        matches!(checked, Err(Problem::Lapsed(_) | Problem::OnlyAController))
+    })
+}
+
+pub fn judge(policy: &Policy, review: &Review, deletion: Deletion, facts: &Facts, now: Timestamp) -> Decision {
+    let (root, graph) = (&review.subject, &facts.graph);
+    let mut decision = Decision::default();
+    if passes_unseen(review, deletion) {
+        return decision;
+    }
+    if policy.is_own_namespace(root) && !facts.uninstalled {
+        let source = Source::Rule("holdfast.dev/self".into());
+        let protection = Protection { source, level: Level::Single, mode: policy.mode(), cascade: false };
+        return Decision { objection: Some((Objection::OwnNamespace, protection)), ..decision };
+    }
+    decision.warnings.extend(policy.odd_label(root));
+
+    let carried_on: Vec<_> = facts.admitted.iter().filter(|admitted| carries_on(admitted, root, graph)).collect();
+    let check = |object: &Object, level| match carried_on.iter().any(|admitted| admitted.takes(object.uid())) {
+        true => confirmation::check_unrevoked(object, level),
+        false => policy.check_confirmation(object, level, &review.actor, now),
     };
-    Verdict { objection: Some((Objection::OwnNamespace, protection)), ..Verdict::new(Act::Delete) }
+    let cascade = graph.cascade(root, propagation(root, deletion));
+    let (mut stragglers, mut left_to_controllers) = (0, Vec::new());
+    for (position, object) in at_stake(&cascade) {
+        let mut protections = policy.protections(object, graph.namespace_labels(object));
+        if position > 0 {
+            let fails = |it: &&Protection| it.mode == Mode::Enforce && check(object, it.level).is_err();
+            match protections.iter().find(fails) {
+                Some(_) => stragglers += 1,
+                None if protections.is_empty() || confirmation::given_at(object).is_err() => {}
+                None => left_to_controllers.push(position),
+            }
+            protections.retain(|protection| protection.cascade);
+        }
+        decision.weigh(object, &protections, |level| check(object, level), || cascade.path_to(position));
+
+        // A bound volume has its claim's protection, and that claim's confirmation covers it.
+        if let Some(claim) = graph.claim_of(object).filter(|it| !cascade.contains(it.uid()) && !it.is_terminating()) {
+            let mut inherited = policy.protections(claim, graph.namespace_labels(claim));
+            inherited.retain(|protection| position == 0 || protection.cascade);
+            let via = || [cascade.path_to(position), vec![object.clone()]].concat();
+            decision.weigh(claim, &inherited, |level| check(claim, level), via);
+        }
+    }
+    if decision.outcome() != Outcome::Denied {
+        if stragglers > 0 && root.role() == Role::Namespace {
+            decision.warnings.push(Warning::Stragglers(stragglers));
+        }
+        decision.effects.extend(admit(&cascade, left_to_controllers));
+    }
+    decision
+}
+
+/// What is terminating is past saving, but for the data of a volume whose claim goes now.
+fn at_stake<'a>(cascade: &Cascade<'a>) -> impl Iterator<Item = (usize, &'a Arc<Object>)> {
+    let erased = |object: &Object| object.erased_with().is_some_and(|claim| cascade.contains(&claim.uid));
+    cascade.objects().enumerate().filter(move |(_, object)| !object.is_terminating() || erased(object))
+}
+
+/// Controllers delete the objects at `positions` later, perhaps much later, under their own names.
+fn admit(cascade: &Cascade, positions: Vec<usize>) -> Option<Effect> {
+    let taken = cascade.with_paths(positions);
+    let owners = taken.iter().flat_map(|object| &object.metadata.owners).map(|owner| owner.uid.as_str());
+    (!taken.is_empty()).then(|| Effect::Admit(Admitted::of(taken.iter().map(|object| object.uid()).chain(owners))))
+}
+
+/// Whether `object` is going because of that deletion. One that was rescued since, or given other owners, is not.
+fn carries_on(admitted: &Admitted, object: &Object, graph: &Graph) -> bool {
+    let drains = graph.namespace_of(object).is_some_and(|it| it.is_terminating() && admitted.takes(it.uid()));
+    let collected = graph.is_abandoned(object) && object.metadata.owners.iter().all(|it| admitted.takes(&it.uid));
+    let reclaimed = object.volume.as_ref().is_some_and(|volume| volume.released && volume.erases);
+    admitted.takes(object.uid()) && (drains || collected || reclaimed)
+}
+
+/// The confirmations that a deletion under way from `root` waits for, whether or not their rules cascade.
+pub fn holding_up(policy: &Policy, root: &Arc<Object>, graph: &Graph, now: Timestamp) -> Vec<(Arc<Object>, Level)> {
+    let mut needed = Vec::new();
+    for (_, object) in at_stake(&graph.cascade(root, Propagation::UnderWay)) {
+        let mut protections = policy.protections(object, graph.namespace_labels(object));
+        protections.retain(|protection| protection.mode == Mode::Enforce);
+        let mut levels = Protection::levels_to_confirm(&protections);
+        levels.extend(gardener::protection_of(policy, object).filter(|it| it.mode == Mode::Enforce).map(|it| it.level));
+        levels.retain(|&level| policy.check_confirmation(object, level, &Actor::default(), now).is_err());
+        needed.extend(levels.into_iter().map(|level| (object.clone(), level)));
+    }
+    needed
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::guard::Outcome::{Allowed, Confirmed, Denied, Warned};
-    use crate::guard::examples::{actor, graph, minutes, object, policy};
+    use crate::guard::examples::{self, COLLECTOR, deleting, facts, object};
+    use crate::model::Outcome::{Allowed, Confirmed, Denied, Warned};
 
-    const COLLECTOR: &str = "system:serviceaccount:kube-system:generic-garbage-collector";
-
-    fn judge(settings: &str, user: &str, root: &Object, around: &[&Object]) -> Verdict {
-        let deletion = Deletion { root: &Arc::new(root.clone()), actor: &actor(user), asks_to_orphan: None };
-        deletion.judge(&policy(settings), &graph(around.iter().copied().chain([root])), minutes(0))
+    fn judge(settings: &str, user: &str, root: &Object, around: &[&Object]) -> Decision {
+        examples::judge(settings, &deleting(user, root), &facts(around.iter().copied().chain([root])))
     }
 
     fn outcome(user: &str, root: &Object, around: &[&Object]) -> Outcome {
@@ -134,8 +161,8 @@ mod tests {
         let claim = object("persistentvolumeclaims", "shop/data");
         let volume = object("persistentvolumes", "disk").bound_to(&claim, true).protected("true");
 
-        let verdict = judge("", "alice", &definition.confirmed(0), &[&tenant, &namespace, &claim, &volume]);
-        let [blocker] = &verdict.blockers[..] else { panic!("{verdict:?}") };
+        let decision = judge("", "alice", &definition.confirmed(0), &[&tenant, &namespace, &claim, &volume]);
+        let [blocker] = &decision.blockers[..] else { panic!("{decision:?}") };
         let via: Vec<_> = blocker.via.iter().map(|object| object.name()).collect();
         assert_eq!(via, ["tenants.example.com", "acme", "shop", "data"]);
         assert_eq!(outcome("alice", &claim, &[&volume.bound_to(&claim, false)]), Allowed);
@@ -155,39 +182,72 @@ mod tests {
         assert_eq!(outcome("alice", &job, &[&object("secrets", "a/x").owned_by(&job).protected("true")]), Allowed);
     }
 
-    #[test]
-    fn a_deletion_under_way_judges_confirmations_at_its_start() {
-        let owner = object("configmaps", "a/owner");
-        let secret = object("secrets", "a/x").owned_by(&owner).protected("true").confirmed(-600);
-        for (begun, expected) in [(-590, Confirmed), (-580, Denied)] {
-            assert_eq!(outcome("alice", &secret, &[&object("namespaces", "a").terminating(begun)]), expected);
-            assert_eq!(outcome("alice", &secret, &[&owner.clone().terminating(begun)]), expected);
+    /// What the collector meets at `object`, where `admitted` was the decision on a root that is gone by now.
+    fn later(admitted: &Decision, object: &Object, around: &[&Object]) -> Outcome {
+        let mut facts = facts(around.iter().copied().chain([object]));
+        object.metadata.owners.iter().for_each(|owner| facts.graph.mark_gone(&owner.uid));
+        for effect in &admitted.effects {
+            let Effect::Admit(admitted) = effect;
+            facts.admitted.push(Arc::new(admitted.clone()));
         }
+        examples::judge("", &deleting(COLLECTOR, object), &facts).outcome()
     }
 
     #[test]
-    fn a_namespace_that_the_collector_deleted_on_its_grace_drains() {
-        let tenant = object("tenants.example.com", "acme");
-        let secret = Arc::new(object("secrets", "a/x").protected("true").confirmed(-30));
-        let mut around = graph([&object("namespaces", "a").owned_by(&tenant).terminating(-10)]);
-        let deletion = Deletion { root: &secret, actor: &actor("alice"), asks_to_orphan: None };
-        assert_eq!(deletion.judge(&policy(""), &around, minutes(0)).outcome(), Denied);
-        around.mark_gone(tenant.uid());
-        assert_eq!(deletion.judge(&policy(""), &around, minutes(0)).outcome(), Confirmed);
+    fn only_an_admitted_deletion_finishes_on_a_lapsed_confirmation_or_on_a_controllers_name() {
+        let (owner, stranger) = (object("configmaps", "a/owner"), object("configmaps", "a/stranger"));
+        let secret = object("secrets", "a/x").protected("dual").signed("alice");
+        let owned = secret.clone().owned_by(&owner);
+        let admitted = judge("", "bob", &owner, &[&owned.clone().confirmed(0)]);
+        for minute in [0, -600] {
+            let owned = owned.clone().confirmed(minute);
+            assert_eq!(later(&admitted, &owned, &[]), Confirmed);
+            assert_eq!(later(&admitted, &owned, &[&owner.clone().terminating(-595)]), Confirmed);
+            assert_eq!(later(&Decision::default(), &owned, &[]), Denied);
+            assert_eq!(later(&Decision::default(), &owned, &[&owner.clone().terminating(-595)]), Denied);
+            // Another webhook refused the owner's deletion.
+            assert_eq!(later(&admitted, &owned, &[&owner]), Denied);
+
+            let rescued = secret.clone().confirmed(minute);
+            assert_eq!(later(&admitted, &rescued, &[]), Denied);
+            assert_eq!(later(&admitted, &rescued.owned_by(&stranger), &[]), Denied);
+        }
+        assert_eq!(later(&admitted, &owned, &[]), Denied, "a revoked confirmation stops the deletion");
     }
 
     #[test]
-    fn only_the_collector_and_volume_controllers_get_an_hours_grace() {
-        let secret = |at| object("secrets", "a/x").protected("true").confirmed(at);
-        assert_eq!(outcome(COLLECTOR, &secret(-74), &[]), Confirmed);
-        assert_eq!(outcome(COLLECTOR, &secret(-75), &[]), Denied);
-        assert_eq!(outcome("system:serviceaccount:kube-system:namespace-controller", &secret(-20), &[]), Denied);
+    fn an_object_that_a_co_owner_keeps_is_not_admitted() {
+        let (first, second) = (object("configmaps", "a/first"), object("configmaps", "a/second"));
+        let secret = object("secrets", "a/x").owned_by(&first).owned_by(&second).protected("true").confirmed(0);
+        assert!(judge("", "alice", &first, &[&second, &secret]).effects.is_empty());
+    }
 
+    #[test]
+    fn a_bound_volume_has_its_claims_protection() {
+        let claim = object("persistentvolumeclaims", "a/data").protected("true");
+        let owner = object("tenants.example.com", "acme");
+        let volume = object("persistentvolumes", "disk").bound_to(&claim, false).owned_by(&owner);
+        assert_eq!(outcome("alice", &volume, &[&claim]), Denied);
+        assert_eq!(outcome("alice", &owner, &[&volume, &claim]), Denied);
+        assert_eq!(outcome("alice", &volume, &[&claim.clone().confirmed(0)]), Confirmed);
+        assert_eq!(outcome("alice", &volume, &[&claim.clone().terminating(0)]), Allowed);
+        assert_eq!(outcome("alice", &volume.protected("true"), &[&claim.confirmed(0)]), Denied);
+    }
+
+    #[test]
+    fn a_terminating_volume_still_holds_the_claim_that_would_erase_it() {
         let claim = object("persistentvolumeclaims", "a/data");
-        let mut volume = object("persistentvolumes", "disk").bound_to(&claim, true).protected("true").confirmed(-20);
-        assert_eq!(outcome("system:serviceaccount:csi:provisioner", &volume, &[]), Denied);
-        volume.volume.as_mut().unwrap().claim = None;
-        assert_eq!(outcome("system:serviceaccount:csi:provisioner", &volume, &[]), Confirmed);
-        assert_eq!(outcome("alice", &volume, &[]), Denied);
+        let volume =
+            |erases| object("persistentvolumes", "disk").bound_to(&claim, erases).protected("true").terminating(-1);
+        assert_eq!(outcome("alice", &claim, &[&volume(true)]), Denied);
+        assert_eq!(outcome("alice", &claim, &[&volume(false)]), Allowed);
+    }
+
+    #[test]
+    fn only_a_pod_may_be_preempted() {
+        for evictor in ["system:kube-scheduler", "system:serviceaccount:kube-system:node-controller"] {
+            assert_eq!(outcome(evictor, &object("pods", "a/x").protected("true"), &[]), Allowed);
+            assert_eq!(outcome(evictor, &object("nodes", "x").protected("true"), &[]), Denied);
+        }
     }
 }

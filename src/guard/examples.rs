@@ -4,10 +4,15 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Actor, Installation, LABEL, Policy, confirmation};
+use super::confirmation;
+use super::policy::{Installation, Policy};
 use crate::config::Config;
-use crate::model::GroupResource;
-use crate::model::{Claim, Graph, Metadata, Object, Owner, Role, Volume};
+use crate::model::{
+    Actor, Change, Claim, Decision, Deletion, Facts, Graph, GroupResource, LABEL, Metadata, Object, Operation, Owner,
+    Review, Role, Volume,
+};
+
+pub const COLLECTOR: &str = "system:serviceaccount:kube-system:generic-garbage-collector";
 
 /// A time relative to the tests' `now`.
 pub fn minutes(offset: i64) -> Timestamp {
@@ -22,11 +27,27 @@ pub fn policy(settings: &str) -> Policy {
         webhook_configuration: "holdfast".into(),
         tls_secret: "holdfast-tls".into(),
     };
-    Policy::new(config.protection, installation)
+    Policy::new(config, installation)
 }
 
-pub fn actor(username: &str) -> Actor<'_> {
-    Actor { username: username.into(), groups: Vec::new() }
+pub fn deleting(user: &str, root: &Object) -> Review {
+    Review {
+        actor: Arc::new(Actor::named(user)),
+        change: Change::Delete(Deletion::default()),
+        ..Review::of_deleting(root.clone())
+    }
+}
+
+pub fn updating(user: &str, old: &Object, new: &Object) -> Review {
+    Review { operation: Operation::Update, change: Change::Update(Arc::new(new.clone())), ..deleting(user, old) }
+}
+
+pub fn judge(settings: &str, review: &Review, facts: &Facts) -> Decision {
+    super::decide::decide(&policy(settings), review, facts, minutes(0))
+}
+
+pub fn facts<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Facts {
+    Facts { graph: graph(objects), ..Facts::default() }
 }
 
 pub fn graph<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Graph {
@@ -46,7 +67,7 @@ pub fn object(resource: &str, path: &str) -> Object {
     };
     let resource = GroupResource::from_name(resource);
     let kind = resource.plural[..1].to_uppercase() + resource.plural[1..].trim_end_matches('s');
-    Object { resource, kind, metadata, volume: None }
+    Object::new(resource, &kind, metadata)
 }
 
 impl Object {
@@ -89,7 +110,13 @@ impl Object {
 
     pub fn bound_to(mut self, claim: &Object, erases: bool) -> Self {
         let Metadata { namespace, name, uid, .. } = claim.metadata.clone();
-        self.volume = Some(Volume { claim: Some(Claim { namespace: namespace.unwrap(), name, uid }), erases });
+        let claim = Some(Claim { namespace: namespace.unwrap(), name, uid });
+        self.volume = Some(Volume { claim, erases, released: false });
+        self
+    }
+
+    pub fn released(mut self) -> Self {
+        self.volume = self.volume.map(|volume| Volume { claim: None, released: true, ..volume });
         self
     }
 }

@@ -1,12 +1,10 @@
 //! Gardener's deletion protection: a fixed set of resources, and a boolean annotation that never lapses.
 
-use std::sync::Arc;
-
-use super::confirmation::Problem;
-use super::policy::{Policy, Protection, Source};
-use super::verdict::{Act, Verdict};
-use crate::model::{GroupResource, Level};
-use crate::model::{Object, Role, parse_bool};
+use super::confirmation::check_gardeners;
+use super::policy::Policy;
+use crate::model::{
+    Change, Collection, Decision, Facts, GroupResource, Level, Object, Protection, Review, Role, Route, Source,
+};
 
 /// Marks the CRDs that Gardener protects, with the value `true`.
 pub const LABEL: &str = "gardener.cloud/deletion-protected";
@@ -28,57 +26,75 @@ const EXTENSIONS: [&str; 11] = [
     "workers",
 ];
 
+/// Whether Gardener protects objects of this resource, at some version.
+pub fn names(resource: &GroupResource) -> bool {
+    match resource.group.as_str() {
+        "druid.gardener.cloud" => resource.plural == "etcds",
+        "extensions.gardener.cloud" => EXTENSIONS.contains(&resource.plural.as_str()),
+        _ => Role::of(resource) == Role::Definition,
+    }
+}
+
 /// Whether Gardener's webhook judges deletions of this resource at this version.
 pub fn judges(resource: &GroupResource, version: &str) -> bool {
-    match (resource.group.as_str(), version) {
-        ("apiextensions.k8s.io", "v1" | "v1beta1") => Role::of(resource) == Role::Definition,
-        ("druid.gardener.cloud", "v1alpha1") => resource.plural == "etcds",
-        ("extensions.gardener.cloud", "v1alpha1") => EXTENSIONS.contains(&resource.plural.as_str()),
-        _ => false,
-    }
+    let versions: &[_] = if Role::of(resource) == Role::Definition { &["v1", "v1beta1"] } else { &["v1alpha1"] };
+    names(resource) && versions.contains(&version)
 }
 
-/// Whether a deletion of `object` is sent to Gardener's webhook and judged there.
-pub fn covers(object: &Object, version: &str) -> bool {
-    judges(&object.resource, version) && (object.role() != Role::Definition || object.label(LABEL) == Some("true"))
+pub fn covers(object: &Object) -> bool {
+    names(&object.resource) && (object.role() != Role::Definition || object.label(LABEL) == Some("true"))
 }
 
-pub fn check(object: &Object) -> Result<(), Problem> {
-    match object.metadata.annotations.gardener_confirmation.as_deref().map(parse_bool) {
-        Some(Some(true)) => Ok(()),
-        Some(Some(false)) | None => Err(Problem::Absent),
-        Some(None) => Err(Problem::Malformed),
-    }
+/// Gardener's protection of `object`, where the chart registers it.
+pub fn protection_of(policy: &Policy, object: &Object) -> Option<Protection> {
+    (policy.includes_gardener() && covers(object)).then(|| protection(policy))
 }
 
-pub fn protection(policy: &Policy) -> Protection {
+fn protection(policy: &Policy) -> Protection {
     Protection { source: Source::Gardener, level: Level::Gardener, mode: policy.mode(), cascade: false }
 }
 
-/// All of `objects` must be confirmed, terminating or not, whoever asks.
-pub fn judge(policy: &Policy, objects: &[Arc<Object>]) -> Verdict {
-    let mut verdict = Verdict::new(Act::Delete);
+/// Whether the request is one that Gardener's entries are sent.
+pub(super) fn applies(policy: &Policy, review: &Review) -> bool {
+    let registered = review.route == Route::Gardener || protection_of(policy, &review.subject).is_some();
+    registered && matches!(review.change, Change::Delete(_)) && judges(&review.subject.resource, &review.version)
+}
+
+/// A collection goes whole or not at all. The review does not show the caller's selector, so all of it is judged.
+pub(super) fn collection(review: &Review) -> Option<Collection> {
+    let item = &review.subject;
+    let judged_whole =
+        review.route == Route::Gardener && matches!(review.change, Change::Delete(it) if it.in_collection);
+    judged_whole.then(|| Collection {
+        resource: item.resource.clone(),
+        version: review.version.clone(),
+        kind: item.kind.clone(),
+        namespace: item.namespace().filter(|_| item.role() != Role::Definition).map(str::to_owned),
+        user: review.actor.username.clone(),
+        dry_run: review.dry_run,
+    })
+}
+
+/// Each object must be confirmed, terminating or not, whoever asks.
+pub(super) fn judge(policy: &Policy, review: &Review, facts: &Facts) -> Decision {
+    let mut decision = Decision::default();
+    let objects = match &facts.collection {
+        Some(listed) => listed.as_slice(),
+        None if applies(policy, review) && collection(review).is_none() => std::slice::from_ref(&review.subject),
+        None => return decision,
+    };
     for object in objects {
-        verdict.weigh(object, &[protection(policy)], |_| check(object), Vec::new);
+        decision.weigh(object, &[protection(policy)], |_| check_gardeners(object), Vec::new);
     }
-    verdict
+    // Only this item goes now. The others get their own reviews.
+    decision.confirmed.retain(|(object, _)| object.uid() == review.subject.uid());
+    decision.unjudged = objects.is_empty().then_some("object was not found");
+    decision
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::guard::examples::object;
-
-    #[test]
-    fn only_gos_spellings_of_true_confirm() {
-        let confirms = |text: &str| {
-            let mut worker = object("workers.extensions.gardener.cloud", "a/x");
-            worker.metadata.annotations.gardener_confirmation = Some(text.to_owned());
-            check(&worker).is_ok()
-        };
-        assert!(["1", "t", "T", "TRUE", "true", "True"].into_iter().all(confirms));
-        assert!(!["", "yes", "tRue", " true", "true\n", "false", "0"].into_iter().any(confirms));
-    }
 
     #[test]
     fn the_version_counts_and_bastions_and_clusters_do_not() {

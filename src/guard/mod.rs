@@ -1,20 +1,27 @@
 //! What is protected, and what that means for a request. Everything here is a function of data and `now`.
 //!
-//! The [`Policy`] gives an [`Object`] its [`Protection`]s. A request puts objects at stake: a deletion through
-//! the edges of a [`Graph`], an update by taking protection away. Each object at stake either has a good
-//! confirmation or becomes a [`Blocker`] in the [`Verdict`].
+//! [`interests`] says which requests must be seen, [`needs`] what must be read to judge one, and [`decide`] what
+//! the answer is. The webhook, the commands and the reconcilers all come here.
 
 pub mod confirmation;
-pub mod deletion;
+mod copied;
+mod decide;
+mod deletion;
+mod gaps;
 pub mod gardener;
+mod interests;
+mod needs;
 mod policy;
-pub mod update;
-mod verdict;
+mod update;
+mod volume;
 
 #[cfg(test)]
 pub mod examples;
 #[cfg(test)]
 mod simulation;
 
-pub use policy::{Installation, LABEL, Policy, Protection, Source};
-pub use verdict::{Act, Actor, Blocker, Objection, Outcome, Verdict};
+pub use decide::{decide, needs_no_look};
+pub use deletion::holding_up;
+pub use interests::{Interest, Shape, interests, is_high_churn};
+pub use needs::needs;
+pub use policy::{Installation, Policy};

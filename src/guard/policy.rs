@@ -1,15 +1,18 @@
 //! Which objects are protected, by the label and by rules.
-//!
-//! The chart's match conditions (`_conditions.tpl`) mirror the tests in this file.
 
-use std::fmt;
+use std::collections::BTreeSet;
 
-use super::verdict::Actor;
-use crate::config::{self, Duration, Rule};
-use crate::model::{GroupResource, Labels, Level, Mode};
-use crate::model::{Object, Role};
+use jiff::Timestamp;
 
-pub const LABEL: &str = "holdfast.dev/protected";
+use super::confirmation;
+use super::copied::has_copied_labels;
+use crate::config::{Config, Duration, Rule};
+use crate::model::{
+    Actor, GroupResource, LABEL, Labels, Level, Mode, Object, Problem, Protection, Role, Source, Warning,
+};
+
+/// More selectors than this for one resource cost more calls than listing it whole.
+const MOST_SELECTORS: usize = 3;
 
 /// Where this Holdfast runs, so that it cannot lock itself out.
 #[derive(Clone, Debug, Default)]
@@ -19,76 +22,27 @@ pub struct Installation {
     pub tls_secret: String,
 }
 
-/// One reason why an object needs a confirmation.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Protection {
-    pub source: Source,
-    pub level: Level,
-    pub mode: Mode,
-    /// Whether deletions that only reach the object are refused too.
-    pub cascade: bool,
-}
-
-impl Protection {
-    /// The confirmations that satisfy all of `protections`. `dual` does for `single`, but neither does for an
-    /// enforced `gardener` while it is itself only on trial.
-    pub fn levels_to_confirm(protections: &[Self]) -> Vec<Level> {
-        let strictest = protections.iter().map(|it| it.level).max();
-        let enforced = protections.iter().map(|it| (it.mode, it.level)).max().map(|(_, level)| level);
-        strictest.into_iter().chain(enforced.filter(|&it| it == Level::Gardener && enforced != strictest)).collect()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Source {
-    /// With the label's value.
-    Label(String),
-    Rule(String),
-    Gardener,
-}
-
-impl Source {
-    /// For logs and metrics. No rule's name has a dot.
-    pub fn rule(&self) -> &str {
-        match self {
-            Self::Label(_) => LABEL,
-            Self::Rule(name) => name,
-            Self::Gardener => "gardener.cloud",
-        }
-    }
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Label(value) => write!(f, "label {LABEL}={}", value.escape_debug()),
-            Self::Rule(name) => write!(f, "rule {name}"),
-            Self::Gardener => f.write_str("Gardener's deletion protection"),
-        }
-    }
-}
-
 #[derive(Default)]
 pub struct Policy {
-    settings: config::Protection,
+    config: Config,
     installation: Installation,
 }
 
 impl Policy {
-    pub fn new(settings: config::Protection, installation: Installation) -> Self {
-        Self { settings, installation }
+    pub fn new(config: Config, installation: Installation) -> Self {
+        Self { config, installation }
     }
 
     pub fn mode(&self) -> Mode {
-        self.settings.mode
+        self.config.protection.mode
     }
 
     pub fn confirmation_ttl(&self) -> Duration {
-        self.settings.confirmation_ttl
+        self.config.protection.confirmation_ttl
     }
 
     pub fn includes_gardener(&self) -> bool {
-        self.settings.gardener
+        self.config.protection.gardener
     }
 
     pub fn installation(&self) -> &Installation {
@@ -96,22 +50,37 @@ impl Policy {
     }
 
     pub fn rules(&self) -> &[Rule] {
-        &self.settings.rules
+        &self.config.protection.rules
     }
 
     pub fn rules_for(&self, resource: &GroupResource) -> impl Iterator<Item = &Rule> {
-        self.settings.rules.iter().filter(|rule| rule.resources.contains(resource))
+        self.config.protection.rules.iter().filter(|rule| rule.resources.contains(resource))
     }
 
     pub fn exempts(&self, actor: &Actor) -> bool {
-        let exempt = &self.settings.exempt;
-        exempt.users.iter().any(|user| *user == actor.username)
-            || exempt.groups.iter().any(|group| actor.groups.iter().any(|member_of| member_of == group))
+        let exempt = &self.config.protection.exempt;
+        exempt.users.contains(&actor.username) || exempt.groups.iter().any(|group| actor.groups.contains(group))
+    }
+
+    /// Without Holdfast's Pods, entries that fail closed would keep any namespace from being deleted.
+    pub fn is_own_namespace(&self, object: &Object) -> bool {
+        object.role() == Role::Namespace && object.name() == self.installation.namespace
+    }
+
+    /// Whether the object's confirmation lets `actor` delete or weaken it now.
+    pub fn check_confirmation(
+        &self,
+        object: &Object,
+        level: Level,
+        actor: &Actor,
+        now: Timestamp,
+    ) -> Result<(), Problem> {
+        confirmation::check(object, level, actor, now, self.confirmation_ttl().signed())
     }
 
     /// Whether Holdfast reads this resource to follow cascades.
     pub fn watches(&self, resource: &GroupResource) -> bool {
-        let chosen = &self.settings.watched_resources;
+        let chosen = &self.config.protection.watched_resources;
         // Events expire unreviewed, and nobody owns through them.
         let automatic = chosen.is_empty() && !resource.is("", "events") && !resource.is("events.k8s.io", "events");
         automatic
@@ -120,12 +89,12 @@ impl Policy {
             || self.rules_for(resource).next().is_some()
     }
 
-    /// Every protection of `object`, the label's first. `namespace` holds the labels of the namespace around it; when they are
-    /// not known, namespace selectors count as matching.
+    /// Every protection of `object`, the label's first. `namespace` holds the labels of the namespace around it.
+    /// When they are not known, namespace selectors count as matching.
     pub fn protections(&self, object: &Object, namespace: Option<&Labels>) -> Vec<Protection> {
-        let by_label = effective_label(object).map(|value| Protection {
+        let by_label = self.effective_label(object).map(|value| Protection {
             source: Source::Label(value.to_owned()),
-            level: if value == "dual" { Level::Dual } else { Level::Single },
+            level: level_of(value),
             mode: self.mode(),
             cascade: true,
         });
@@ -151,19 +120,34 @@ impl Policy {
     /// The strictest mode in which `object` could stand in the way of another object's deletion.
     pub fn may_block_cascades(&self, object: &Object) -> Option<Mode> {
         let cascading = self.protections(object, None).into_iter().filter(|protection| protection.cascade);
-        cascading.map(|protection| protection.mode).max().filter(|_| !object.is_terminating())
+        cascading.map(|protection| protection.mode).max().filter(|_| !object.is_beyond_saving())
     }
 
     /// Label selectors whose union holds every protected object of `resource`. `None` selects everything.
     pub fn selectors(&self, resource: &GroupResource) -> Vec<Option<String>> {
-        let mut selectors = vec![Some(format!("{LABEL},{LABEL}!=false"))];
-        for rule in self.rules_for(resource) {
-            if rule.object_selector.selects_all() {
-                return vec![None];
-            }
-            selectors.push(Some(rule.object_selector.to_string()));
+        let by_rules = self.rules_for(resource).map(|rule| rule.object_selector.to_string());
+        let selectors: BTreeSet<_> = by_rules.chain([format!("{LABEL},{LABEL}!=false")]).collect();
+        match selectors.contains("") || selectors.len() > MOST_SELECTORS {
+            true => vec![None],
+            false => selectors.into_iter().map(Some).collect(),
         }
-        selectors
+    }
+
+    /// The label's value, unless it is `false` or a controller copied it.
+    pub(super) fn effective_label<'a>(&self, object: &'a Object) -> Option<&'a str> {
+        let copied = || has_copied_labels(object) || self.config.copied_labels.contains(&object.resource);
+        object.label(LABEL).filter(|value| *value != "false" && !copied())
+    }
+
+    pub(super) fn odd_label(&self, object: &Object) -> Option<Warning> {
+        let value = self.effective_label(object).filter(|value| !matches!(*value, "true" | "dual"))?;
+        Some(Warning::OddLabel(value.to_owned(), level_of(value)))
+    }
+
+    /// Whether a label of this key can protect anything.
+    pub(super) fn reads_label(&self, key: &str) -> bool {
+        let selectors = self.rules().iter().flat_map(|rule| [&rule.object_selector, &rule.namespace_selector]);
+        key == LABEL || selectors.flat_map(|selector| selector.requirements()).any(|it| it.key == key)
     }
 
     fn rules_covering<'a>(
@@ -191,26 +175,9 @@ impl Policy {
     }
 }
 
-/// The label's value, unless it is `false` or a controller copied it.
-fn effective_label(object: &Object) -> Option<&str> {
-    object.label(LABEL).filter(|value| *value != "false" && !inherits_labels(object))
-}
-
-/// Whether a controller makes and replaces this object from a template, labels included.
-pub(super) fn inherits_labels(object: &Object) -> bool {
-    let controller = object.metadata.owners.iter().find(|owner| owner.controller);
-    match (object.resource.group.as_str(), object.resource.plural.as_str()) {
-        ("", "endpoints") | ("discovery.k8s.io", "endpointslices") => true,
-        ("", "pods") | ("apps", "replicasets" | "controllerrevisions") | ("batch", "jobs") => controller.is_some(),
-        // An ephemeral claim is named <pod>-<volume>. A StatefulSet's is <template>-<pod>, and its Pod
-        // also becomes its controller during a scale-down.
-        ("", "persistentvolumeclaims") => controller.is_some_and(|owner| {
-            owner.kind == "Pod"
-                && object.name().starts_with(&format!("{}-", owner.name))
-                && !object.name().ends_with(&format!("-{}", owner.name))
-        }),
-        _ => false,
-    }
+/// A slip of the shift key must not make one person enough.
+fn level_of(label: &str) -> Level {
+    if label.eq_ignore_ascii_case("dual") { Level::Dual } else { Level::Single }
 }
 
 #[cfg(test)]
@@ -227,8 +194,8 @@ mod tests {
     fn any_label_value_but_false_protects() {
         let levels = |value| levels(&policy(""), &object("configmaps", "a/x").protected(value), &[]);
         assert_eq!(levels("false"), []);
-        assert_eq!(levels("dual"), [Level::Dual]);
-        for value in ["true", "", "yes", "False", "Dual"] {
+        assert_eq!([levels("dual"), levels("Dual")], [[Level::Dual]; 2]);
+        for value in ["true", "", "yes", "False"] {
             assert_eq!(levels(value), [Level::Single], "{value:?}");
         }
     }
@@ -246,6 +213,19 @@ mod tests {
         assert!(!protected(object("persistentvolumeclaims", "a/web-0-scratch").controlled_by(&pod)));
         assert!(protected(object("persistentvolumeclaims", "a/data-web-0").controlled_by(&pod)));
         assert!(protected(object("secrets", "a/x").controlled_by(&pod)));
+    }
+
+    #[test]
+    fn so_are_those_that_neighbours_copy_but_not_on_what_a_person_made() {
+        let protected = |it: Object| !levels(&policy(""), &it.protected("true"), &[]).is_empty();
+        let (pod, mut ingress) = (object("pods", "a/web"), object("ingresses.networking.k8s.io", "a/web"));
+        ingress.kind = "Ingress".into();
+        let (certificate, backup) = (object("certificates.cert-manager.io", "a/x"), object("backups.velero.io", "a/x"));
+        assert!(!protected(object("ciliumendpoints.cilium.io", "a/web").owned_by(&pod)));
+        assert!(!protected(object("certificaterequests.cert-manager.io", "a/x").controlled_by(&certificate)));
+        assert!(!protected(certificate.clone().controlled_by(&ingress)));
+        assert!(!protected(backup.clone().labelled("velero.io/schedule-name", "daily")));
+        assert!(protected(certificate) && protected(backup));
     }
 
     #[test]

@@ -1,18 +1,15 @@
 //! Checks the cascade against a plain, step-by-step model of Kubernetes' controllers.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use super::LABEL;
-use super::deletion::Deletion;
-use super::examples::{actor, graph, minutes, policy, random_cluster};
-use crate::model::Object;
+use super::examples::{deleting, facts, judge, random_cluster};
+use crate::model::{Change, Deletion, LABEL, Object, Review, Role};
 
 /// Takes one object out, as the API server and the controllers for namespaces, CRDs and volumes would.
 fn remove(cluster: &mut Vec<Object>, uid: &str, orphan: Option<bool>) {
     let Some(position) = cluster.iter().position(|it| it.uid() == uid) else { return };
     let removed = cluster.remove(position);
-    if orphan.unwrap_or(removed.has_finalizer("orphan")) {
+    if removed.role() != Role::Definition && orphan.unwrap_or(removed.has_finalizer("orphan")) {
         cluster.iter_mut().for_each(|it| it.metadata.owners.retain(|owner| owner.uid != uid));
     }
     let goes_too = |it: &&Object| match removed.resource.plural.as_str() {
@@ -43,7 +40,6 @@ fn protected(cluster: &[Object]) -> BTreeSet<String> {
 
 #[test]
 fn the_blockers_are_exactly_the_protected_objects_that_kubernetes_would_destroy() {
-    let (policy, alice) = (policy(""), actor("alice"));
     let (mut reached, mut spared) = (0, 0);
     for seed in 0..3000 {
         let random = &mut fastrand::Rng::with_seed(seed);
@@ -52,15 +48,15 @@ fn the_blockers_are_exactly_the_protected_objects_that_kubernetes_would_destroy(
         let Some(root) = random.choice(&cluster).filter(|root| !root.is_terminating()) else { continue };
         let asks_to_orphan = [None, Some(false), Some(true)][random.usize(..3)];
 
-        let mut known = graph(&cluster);
+        let mut facts = facts(&cluster);
         for owner in cluster.iter().flat_map(|it| &it.metadata.owners) {
-            if !known.knows(&owner.uid) {
-                known.mark_gone(&owner.uid);
+            if !facts.graph.knows(&owner.uid) {
+                facts.graph.mark_gone(&owner.uid);
             }
         }
-        let deletion = Deletion { root: &Arc::new(root.clone()), actor: &alice, asks_to_orphan };
-        let verdict = deletion.judge(&policy, &known, minutes(0));
-        let blockers: BTreeSet<_> = verdict.blockers.iter().map(|it| it.object.uid().to_owned()).collect();
+        let change = Change::Delete(Deletion { asks_to_orphan, ..Deletion::default() });
+        let (decision, known) = (judge("", &Review { change, ..deleting("alice", root) }, &facts), &facts.graph);
+        let blockers: BTreeSet<_> = decision.blockers.iter().map(|it| it.object.uid().to_owned()).collect();
 
         // The collector drops references to absent owners as long as another owner stays.
         let mut after = cluster.clone();
@@ -68,9 +64,13 @@ fn the_blockers_are_exactly_the_protected_objects_that_kubernetes_would_destroy(
         after.iter_mut().for_each(|it| it.metadata.owners.retain(|owner| stays(&owner.uid)));
         remove(&mut after, root.uid(), asks_to_orphan);
         collect(&mut after);
-        assert_eq!(blockers, &protected(&cluster) - &protected(&after), "seed {seed}");
+        // Taking a volume from under a protected claim counts as destroying the claim.
+        let lost_volumes = cluster.iter().filter(|it| after.iter().all(|left| left.uid() != it.uid()));
+        let stripped = lost_volumes.filter_map(|volume| Some(volume.claim()?.uid.clone())).collect();
+        let destroyed = &protected(&cluster) - &(&protected(&after) - &stripped);
+        assert_eq!(blockers, destroyed, "seed {seed}");
 
-        reached += verdict.blockers.iter().filter(|blocker| blocker.via.len() > 1).count();
+        reached += decision.blockers.iter().filter(|blocker| blocker.via.len() > 1).count();
         spared += protected(&after).len();
     }
     assert!(reached > 500 && spared > 500, "the clusters are too plain: {reached} reached, {spared} spared");

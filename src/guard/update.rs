@@ -1,151 +1,164 @@
-//! The verdict on an UPDATE: weakening protection needs a confirmation, and a confirmation must be honest.
+//! The decision on an UPDATE: weakening protection needs a confirmation, and a confirmation must be honest.
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::confirmation::{self, CONTROLLER_GRACE, Occasion, Problem};
-use super::policy::{LABEL, Policy, Protection, inherits_labels};
-use super::verdict::{Act, Actor, Objection, Verdict};
+use super::policy::Policy;
+use super::{confirmation, volume};
 use crate::config::Rule;
-use crate::model::Graph;
-use crate::model::{GroupResource, Level, Mode};
-use crate::model::{Object, Role};
+use crate::model::{
+    Act, Actor, Decision, Graph, GroupResource, LABEL, Level, Object, Objection, Problem, Protection, Review, Role,
+    Waiter, Warning,
+};
 
-pub struct Update<'a> {
-    pub old: &'a Arc<Object>,
-    pub new: &'a Arc<Object>,
-    pub actor: &'a Actor<'a>,
+struct Update<'a> {
+    policy: &'a Policy,
+    actor: &'a Actor,
+    old: &'a Arc<Object>,
+    new: &'a Arc<Object>,
+    graph: &'a Graph,
+}
+
+/// The rules that a namespace's new labels take it out of.
+pub fn rules_left<'a>(policy: &'a Policy, old: &'a Object, new: &'a Object) -> impl Iterator<Item = &'a Rule> {
+    policy.rules().iter().filter(|rule| {
+        old.role() == Role::Namespace
+            && rule.namespace_selector.matches(&old.metadata.labels)
+            && !rule.namespace_selector.matches(&new.metadata.labels)
+    })
+}
+
+pub fn holds(namespace: &Object, object: &Object) -> bool {
+    namespace.role() == Role::Namespace && object.namespace() == Some(namespace.name()) && !object.is_terminating()
+}
+
+/// Whether it matters if a controller is waiting to delete the object: before a confirmation is written, in a dry
+/// run or in a denial, and whenever somebody signs one.
+pub fn hangs_on_ancestors(policy: &Policy, review: &Review, new: &Arc<Object>, graph: &Graph) -> bool {
+    let update = Update { policy, actor: &review.actor, old: &review.subject, new, graph };
+    let signs = update.is_signed_by_writer() && !new.metadata.owners.is_empty();
+    signs || review.dry_run && update.writes_confirmation() || !update.at_stake().1.is_empty()
+}
+
+pub fn judge(policy: &Policy, review: &Review, new: &Arc<Object>, graph: &Graph, now: Timestamp) -> Decision {
+    let (old, actor) = (&review.subject, &review.actor);
+    let update = Update { policy, actor, old, new, graph };
+    let check = |object: &Object, level| policy.check_confirmation(object, level, actor, now);
+    let after = update.protections(new);
+    let mut decision = Decision { levels: Protection::levels_to_confirm(&after), ..Decision::of(Act::Relabel) };
+
+    if !old.is_beyond_saving() {
+        decision.warnings.extend(policy.odd_label(new).filter(|_| old.label(LABEL) != new.label(LABEL)));
+        decision.objection = update.objection(&after, now);
+        decision.writes_confirmation = update.writes_confirmation() && !after.is_empty();
+
+        let (act, at_stake) = update.at_stake();
+        decision.act = act;
+        decision.weigh(old, &at_stake, |level| check(old, level), Vec::new);
+        // A bound volume has its claim's protection, and that claim's confirmation covers it.
+        if let Some(claim) = graph.claim_of(old).filter(|claim| act != Act::Relabel && !claim.is_terminating()) {
+            decision.weigh(claim, &update.protections(claim), |level| check(claim, level), || vec![old.clone()]);
+        }
+    }
+
+    let mut contents: Vec<_> = graph.objects().filter(|object| holds(old, object)).collect();
+    contents.sort_unstable_by_key(|object| (&object.kind, object.name()));
+    for object in contents {
+        let before = policy.protections(object, Some(&old.metadata.labels));
+        let at_stake = lost(before, &policy.protections(object, Some(&new.metadata.labels)));
+        if !at_stake.is_empty() {
+            decision.act = Act::RelabelNamespace;
+        }
+        decision.weigh(object, &at_stake, |level| check(object, level), || vec![old.clone()]);
+    }
+
+    let blocked = decision.blockers.iter().map(|blocker| (&blocker.object, blocker.protection.level));
+    let confirming = decision.levels.first().filter(|_| decision.writes_confirmation).map(|&level| (new, level));
+    // No controller can be the second person.
+    let awaited = blocked.chain(confirming).filter(|(_, level)| *level != Level::Dual);
+    let awaited: Vec<_> =
+        awaited.filter_map(|(it, _)| Some(Warning::Awaited(it.clone(), waiter(it, graph)?))).collect();
+    decision.warnings.extend(awaited);
+
+    let dropped = old.metadata.labels.iter().filter(|(key, value)| new.label(key) != Some(value));
+    decision.dropped_labels =
+        dropped.filter(|(key, _)| policy.reads_label(key)).map(|(key, value)| (key.clone(), value.clone())).collect();
+    decision
+}
+
+/// The controller that will delete `object` as soon as Holdfast lets it.
+fn waiter(object: &Object, graph: &Graph) -> Option<Waiter> {
+    match graph.namespace_of(object) {
+        Some(namespace) if namespace.is_terminating() => Some(Waiter::NamespaceController),
+        _ => graph.is_abandoned(object).then_some(Waiter::GarbageCollector),
+    }
 }
 
 impl Update<'_> {
-    /// For a namespace that leaves rules: the resources whose objects in it may lose protection.
-    pub fn resources_uncovered<'p>(&self, policy: &'p Policy) -> Vec<&'p GroupResource> {
-        let mut resources: Vec<_> = self.rules_left(policy).flat_map(|rule| &rule.resources).collect();
-        resources.sort_unstable();
-        resources.dedup();
-        resources
+    fn protections(&self, object: &Object) -> Vec<Protection> {
+        self.policy.protections(object, self.graph.namespace_labels(object))
     }
 
-    /// Whether this takes a namespace out of rules, none of which is enforced.
-    pub fn leaves_only_trials(&self, policy: &Policy) -> bool {
-        self.rules_left(policy).map(|rule| rule.mode).max() == Some(Mode::Warn)
-    }
-
-    fn rules_left<'p>(&self, policy: &'p Policy) -> impl Iterator<Item = &'p Rule> {
-        policy.rules().iter().filter(|rule| {
-            self.old.role() == Role::Namespace
-                && rule.namespace_selector.matches(&self.old.metadata.labels)
-                && !rule.namespace_selector.matches(&self.new.metadata.labels)
-        })
-    }
-
-    /// Whether the object carries a confirmation in the writer's name.
-    pub fn is_signed_by_writer(&self) -> bool {
-        self.new.metadata.annotations.confirmed_by.as_deref() == Some(&self.actor.username)
-    }
-
-    /// `graph` holds the object's namespace and ancestors, and what [`Self::resources_uncovered`] asks for.
-    pub fn judge(&self, policy: &Policy, graph: &Graph, now: Timestamp) -> Verdict {
-        let occasion = Occasion::new(&self.actor.username, now, policy.confirmation_ttl().signed());
-        let mut verdict = Verdict::new(Act::Relabel);
-        if !self.old.is_terminating() {
-            let before = policy.protections(self.old, graph.namespace_labels(self.old));
-            let after = policy.protections(self.new, graph.namespace_labels(self.new));
-            verdict.warn_of_odd_label(&after);
-            verdict.objection = self.objection(policy, graph, &occasion, &before, &after);
-
-            let at_stake = match self.volume_change() {
-                Some(act) => {
-                    verdict.act = act;
-                    before
-                }
-                None if self.is_adoption() => lost(before.into_iter().skip(1), &after),
-                None => lost(before, &after),
-            };
-            verdict.weigh(self.old, &at_stake, |level| occasion.check(self.old, level), Vec::new);
-        }
-
-        let mut contents: Vec<_> = graph.objects().filter(|object| self.holds(object)).collect();
-        contents.sort_unstable_by_key(|object| (&object.kind, object.name()));
-        for object in contents {
-            let before = policy.protections(object, Some(&self.old.metadata.labels));
-            let at_stake = lost(before, &policy.protections(object, Some(&self.new.metadata.labels)));
-            if !at_stake.is_empty() {
-                verdict.act = Act::RelabelNamespace;
+    /// What the write does, and the object's own protections that it would get round.
+    fn at_stake(&self) -> (Act, Vec<Protection>) {
+        let before = self.protections(self.old);
+        let claim_is_gone = self.old.claim().is_some_and(|claim| self.graph.is_gone(&claim.uid));
+        match volume::change(self.old, self.new, self.actor) {
+            Some(act) if !(act == Act::ReleaseVolume && claim_is_gone) => (act, before),
+            _ => {
+                let skipped = usize::from(self.is_adoption());
+                (Act::Relabel, lost(before.into_iter().skip(skipped), &self.protections(self.new)))
             }
-            verdict.weigh(object, &at_stake, |level| occasion.check(object, level), || vec![self.old.clone()]);
         }
-        verdict
-    }
-
-    fn holds(&self, object: &Object) -> bool {
-        self.old.role() == Role::Namespace && object.namespace() == Some(self.old.name()) && !object.is_terminating()
-    }
-
-    fn volume_change(&self) -> Option<Act> {
-        let (old, new) = (self.old.volume.as_ref()?, self.new.volume.as_ref()?);
-        if new.erases && !old.erases {
-            return Some(Act::ChangeReclaimPolicy);
-        }
-        // A reference to a claim that is gone, as in a restored manifest, gets an unbound volume reclaimed.
-        let binds = self.actor.controller().is_some() || self.actor.username == "system:kube-scheduler";
-        let at_risk = old.claim.is_some() || new.erases && !binds;
-        (at_risk && old.claim != new.claim).then_some(Act::ChangeClaim)
     }
 
     /// A controller takes back what `--cascade=orphan` left, and the copied label goes quiet again.
     fn is_adoption(&self) -> bool {
         let handmade_pod = self.old.resource.is("", "pods") && self.old.metadata.generate_name.is_none();
-        self.actor.controller().is_some()
+        self.actor.is_in_kube_system()
             && !handmade_pod
-            && self.old.label(LABEL).is_some_and(|value| value != "false" && self.new.label(LABEL) == Some(value))
-            && !inherits_labels(self.old)
-            && inherits_labels(self.new)
+            && self.policy.effective_label(self.old).is_some_and(|value| self.new.label(LABEL) == Some(value))
+            && self.policy.effective_label(self.new).is_none()
+    }
+
+    fn is_signed_by_writer(&self) -> bool {
+        self.new.metadata.annotations.confirmed_by.as_deref() == Some(&self.actor.username)
+    }
+
+    fn writes_confirmation(&self) -> bool {
+        let (old, new) = (&self.old.metadata.annotations, &self.new.metadata.annotations);
+        let changed = old.confirmation != new.confirmation || old.confirmed_by != new.confirmed_by;
+        changed && confirmation::given_at(self.new).is_ok()
     }
 
     /// What is wrong with the confirmation that this write makes, changes or arms.
-    fn objection(
-        &self,
-        policy: &Policy,
-        graph: &Graph,
-        occasion: &Occasion,
-        before: &[Protection],
-        after: &[Protection],
-    ) -> Option<(Objection, Protection)> {
+    fn objection(&self, after: &[Protection], now: Timestamp) -> Option<(Objection, Protection)> {
         let given = confirmation::given_at(self.new).ok()?;
-        let (old, new) = (&self.old.metadata.annotations, &self.new.metadata.annotations);
-        let written = old.confirmation != new.confirmation || old.confirmed_by != new.confirmed_by;
+        let (before, written) = (self.protections(self.old), self.writes_confirmation());
         if (written || before.is_empty())
-            && confirmation::is_in_the_future(given, occasion.now)
+            && confirmation::is_in_the_future(given, now)
             && let Some(protection) = after.iter().max_by_key(|it| it.mode)
         {
             return Some((Objection::FutureConfirmation, protection.clone()));
         }
 
-        let confirmer = new.confirmed_by.as_ref()?;
-        let with_grace = Occasion { grace: CONTROLLER_GRACE, ..occasion.clone() };
-        let usable = !matches!(with_grace.check(self.new, Level::Single), Err(Problem::Lapsed(_)));
+        let confirmer = self.new.metadata.annotations.confirmed_by.as_ref()?;
+        let checked = self.policy.check_confirmation(self.new, Level::Single, self.actor, now);
+        let usable = !matches!(checked, Err(Problem::Lapsed(_)));
         let dual = strictest_dual(after);
-        let armed = written || usable && dual.as_ref().map(|it| it.mode) > strictest_dual(before).map(|it| it.mode);
+        let armed = written || usable && dual.as_ref().map(|it| it.mode) > strictest_dual(&before).map(|it| it.mode);
         let owners = &self.new.metadata.owners;
         if !self.is_signed_by_writer() {
             // Relabelling the namespace could bring the object under a dual rule with no review of the object.
-            let protection = dual.or_else(|| dual_rule_for(policy, &self.new.resource))?;
+            let protection = dual.or_else(|| dual_rule_for(self.policy, &self.new.resource))?;
             armed.then(|| (Objection::SignedForAnother(confirmer.clone()), protection))
         } else if usable && !owners.is_empty() && *owners != self.old.metadata.owners {
             Some((Objection::OwnersChangedByConfirmer, dual?))
         } else {
-            (armed && graph.is_abandoned(self.new)).then_some((Objection::Abandoned, dual?))
+            (armed && self.graph.is_abandoned(self.new)).then_some((Objection::Abandoned, dual?))
         }
     }
-}
-
-/// Creating an object weakens nothing, and no confirmation can know its UID yet.
-pub fn judge_creation(policy: &Policy, object: &Object) -> Verdict {
-    let mut verdict = Verdict::new(Act::Relabel);
-    verdict.warn_of_odd_label(&policy.protections(object, None));
-    verdict
 }
 
 /// The protections of `before` that nothing in `after` makes up for.
@@ -168,12 +181,11 @@ fn dual_rule_for(policy: &Policy, resource: &GroupResource) -> Option<Protection
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::guard::Outcome::{self, Allowed, Confirmed, Denied};
-    use crate::guard::examples::{actor, graph, minutes, object, policy};
+    use crate::guard::examples::{graph, minutes, object, policy, updating};
+    use crate::model::Outcome::{self, Allowed, Confirmed, Denied};
 
-    fn judge(settings: &str, user: &str, old: &Object, new: Object, graph: &Graph) -> Verdict {
-        let update = Update { old: &Arc::new(old.clone()), new: &Arc::new(new), actor: &actor(user) };
-        update.judge(&policy(settings), graph, minutes(0))
+    fn judge(settings: &str, user: &str, old: &Object, new: Object, graph: &Graph) -> Decision {
+        super::judge(&policy(settings), &updating(user, old, &new), &Arc::new(new), graph, minutes(0))
     }
 
     fn alice_writes(old: &Object, change: impl FnOnce(Object) -> Object) -> Outcome {
@@ -235,17 +247,17 @@ mod tests {
     }
 
     #[test]
-    fn one_enforced_rule_among_those_that_a_namespace_leaves_makes_it_no_trial() {
-        let old = &Arc::new(object("namespaces", "a").labelled("env", "prod"));
-        let update = Update { old, new: &Arc::new(object("namespaces", "a")), actor: &actor("alice") };
-        let rule = |mode| {
-            format!(
-                "{{name: {mode}, mode: {mode}, resources: [pods], namespaceSelector: {{matchLabels: {{env: prod}}}}}}"
-            )
-        };
-        let is_trial = |rules: &[String]| update.leaves_only_trials(&policy(&format!("rules: [{}]", rules.join(", "))));
-        assert!(is_trial(&[rule("warn")]));
-        assert!(!is_trial(&[rule("warn"), rule("enforce")]) && !is_trial(&[]));
+    fn a_volume_is_released_by_its_controller_and_by_nobody_else_while_its_claim_lives() {
+        let claim = object("persistentvolumeclaims", "a/data").protected("true");
+        let bound = object("persistentvolumes", "disk").bound_to(&claim, true);
+        let release =
+            |user, bound: &Object, graph: &Graph| judge("", user, bound, bound.clone().released(), graph).outcome();
+        assert_eq!(release("alice", &bound, &graph([&claim])), Denied);
+
+        let (bound, mut gone) = (bound.protected("true"), Graph::default());
+        assert_eq!(release("system:serviceaccount:kube-system:persistent-volume-binder", &bound, &gone), Allowed);
+        gone.mark_gone(claim.uid());
+        assert_eq!(release("alice", &bound, &gone), Allowed);
     }
 
     #[test]

@@ -8,24 +8,27 @@ use tokio::sync::Semaphore;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
-use super::Shared;
+use super::health::{DISCOVERY, EVERYTHING};
 use super::index::Pointer;
-use super::live;
+use super::shared::Shared;
 use super::watch::{Breadth, Watch, defines_apis};
-use crate::cluster::client::describe;
+use crate::cluster::backoff::Backoff;
+use crate::cluster::client::{describe, status_code};
 use crate::cluster::discovery::{Catalog, Resource};
-use crate::model::GroupResource;
-use crate::model::Role;
+use crate::guard::{Shape, is_high_churn};
+use crate::model::{GroupResource, Role};
 
 const CONCURRENT_LISTINGS: usize = 8;
-/// Discovery trails a CRD's events, so it is repeated at doubling gaps between these two.
+/// Discovery trails a CRD's events, so it is repeated at growing gaps after each.
+const DISCOVERY_GAPS: Backoff = Backoff::new(SOONEST_DISCOVERY, Duration::from_secs(30));
 const SOONEST_DISCOVERY: Duration = Duration::from_millis(200);
-const LATEST_DISCOVERY: Duration = Duration::from_secs(30);
+const AFTER_FAILED_DISCOVERY: Duration = Duration::from_secs(1);
 /// Bursts of changes are taken together, and failed reads are tried again, at these paces.
 const SOONEST_ROUND: Duration = Duration::from_millis(20);
 const LATEST_ROUND: Duration = Duration::from_secs(2);
 
 pub async fn run(shared: Arc<Shared>) -> anyhow::Result<()> {
+    shared.health.set_behind(EVERYTHING, true);
     let follower = Follower {
         shared: shared.clone(),
         watches: HashMap::new(),
@@ -40,27 +43,31 @@ pub async fn run(shared: Arc<Shared>) -> anyhow::Result<()> {
 }
 
 async fn follow_discovery(shared: &Shared) {
-    let mut gap = SOONEST_DISCOVERY;
+    let mut gaps = DISCOVERY_GAPS.pauses();
     loop {
-        match shared.discover().await {
+        let discovered = shared.discover().await;
+        shared.health.set_behind(DISCOVERY, discovered.is_err());
+        shared.health.set_locked_out(discovered.as_ref().is_err_and(|error| status_code(error) == Some(401)));
+        let gap = match discovered {
             Ok(catalog) => {
-                report_gaps(shared, &catalog);
+                report_faults(shared, &catalog);
                 shared.progressed.notify_one();
+                gaps.next().unwrap_or_default()
             }
             Err(error) => {
-                shared.health.unreadable.replace_discovered(vec![("discovery".to_owned(), describe(&error))]);
-                gap = gap.min(Duration::from_secs(1));
+                shared.health.unreadable.replace_discovered(vec![(DISCOVERY.to_owned(), describe(&error))]);
+                gaps = DISCOVERY_GAPS.pauses();
+                AFTER_FAILED_DISCOVERY
             }
-        }
-        sleep(SOONEST_DISCOVERY).await;
-        gap = match timeout(gap, shared.apis_changed.notified()).await {
-            Ok(()) => SOONEST_DISCOVERY,
-            Err(_) => (gap * 2).min(LATEST_DISCOVERY),
         };
+        sleep(SOONEST_DISCOVERY).await;
+        if timeout(gap, shared.apis_changed.notified()).await.is_ok() {
+            gaps = DISCOVERY_GAPS.pauses();
+        }
     }
 }
 
-fn report_gaps(shared: &Shared, catalog: &Catalog) {
+fn report_faults(shared: &Shared, catalog: &Catalog) {
     let unavailable = catalog.unavailable.iter().map(|api| (api.clone(), "its APIService is unavailable".to_owned()));
     shared.health.unreadable.replace_discovered(unavailable.collect());
 
@@ -94,14 +101,15 @@ impl Follower {
             let missing = self.missing_parents(&catalog);
             self.ancestors.extend(missing.iter().map(|pointer| pointer.resource.name.clone()));
             self.align_watches(&catalog);
+            self.publish_shape(&catalog, &missing);
 
-            let found_more = self.supply(missing).await;
+            let found_more = self.supply(&catalog, missing).await;
             shared.health.objects.set(shared.index.read().len() as i64);
             if found_more {
                 continue;
             }
-            if was_settled && self.is_settled() {
-                shared.health.synced.set(1);
+            if was_settled && self.is_settled() && !shared.synced.is_cancelled() {
+                shared.health.set_behind(EVERYTHING, false);
                 shared.synced.cancel();
             }
             sleep(SOONEST_ROUND).await;
@@ -115,11 +123,22 @@ impl Follower {
 
     fn missing_parents(&self, catalog: &Catalog) -> Vec<Pointer> {
         let index = self.shared.index.read();
-        index.missing().filter_map(|parent| self.shared.locate(catalog, parent)).collect()
+        index.missing().filter_map(|parent| self.shared.live(catalog).locate(parent)).collect()
+    }
+
+    /// An owner counts from the moment that it is named, since its deletion is not even sent to Holdfast until then.
+    fn publish_shape(&self, catalog: &Catalog, missing: &[Pointer]) {
+        let mut churning_owners = self.shared.index.read().owners(is_high_churn);
+        for Pointer { resource, uid, .. } in missing.iter().filter(|it| is_high_churn(&it.resource.name)) {
+            churning_owners.entry(resource.name.clone()).or_default().insert(uid.to_string());
+        }
+        let resources = catalog.resources.iter().filter(|it| it.stored).map(|it| it.name.clone()).collect();
+        let shape = Shape { resources, churning_owners };
+        self.shared.shape.send_if_modified(|published| std::mem::replace(published, shape) != *published);
     }
 
     fn breadth(&self, resource: &Resource) -> Breadth {
-        let whole = Role::of(&resource.name) == Role::Namespace
+        let whole = matches!(Role::of(&resource.name), Role::Namespace | Role::Volume)
             || defines_apis(resource)
             || self.ancestors.contains(&resource.name)
             || self.shared.policy.rules_for(&resource.name).any(|rule| rule.cascade);
@@ -127,7 +146,7 @@ impl Follower {
     }
 
     fn align_watches(&mut self, catalog: &Catalog) {
-        let watched = catalog.resources.iter().filter(|resource| self.shared.watches(resource));
+        let watched = catalog.resources.iter().filter(|resource| self.shared.live(catalog).reads(resource));
         let wanted: HashMap<_, _> = watched.map(|it| (&it.name, (it, self.breadth(it)))).collect();
         self.watches.retain(|name, (watch, task)| {
             let unchanged = wanted.get(name) == Some(&(&watch.resource, watch.breadth));
@@ -135,7 +154,13 @@ impl Follower {
                 task.abort();
             }
             if !wanted.contains_key(name) {
-                self.shared.index.write().clear(name);
+                // The objects of an unserved CRD, or of an API that is down, are still there.
+                let is_down = catalog.unavailable.iter().any(|api| GroupResource::group_of(api) == name.group);
+                let mut index = self.shared.index.write();
+                if !index.is_defined(name) && !is_down {
+                    index.clear(name);
+                }
+                self.shared.health.set_behind(&name.to_string(), false);
                 self.shared.health.unreadable.close(&name.to_string());
                 self.ancestors.remove(name);
             }
@@ -151,13 +176,16 @@ impl Follower {
     }
 
     /// Reads the missing parents that their watch has already passed over. Says whether any was found.
-    async fn supply(&self, mut missing: Vec<Pointer>) -> bool {
+    async fn supply(&self, catalog: &Catalog, mut missing: Vec<Pointer>) -> bool {
         missing.retain(|pointer| self.watches.get(&pointer.resource.name).is_some_and(|(watch, _)| watch.is_working()));
-        let read = live::read(&self.shared, missing).await;
+        let read = self.shared.live(catalog).read(missing, false).await;
         let mut index = self.shared.index.write();
-        for (pointer, object) in &read.answers {
-            index.supply(pointer, object.as_ref().map(|it| (it, self.shared.policy.may_block_cascades(it))));
+        let mut found_any = false;
+        for (pointer, found) in &read.answers {
+            let found = found.as_ref().filter(|object| object.uid() == &*pointer.uid);
+            found_any |= found.is_some();
+            index.supply(pointer, found.map(|it| (it, self.shared.policy.may_block_cascades(it))));
         }
-        read.answers.iter().any(|(_, object)| object.is_some())
+        found_any
     }
 }

@@ -1,19 +1,31 @@
-//! What the inventory cannot see. Each gap is logged once, when it opens, and counted while it lasts.
+//! What the inventory cannot see. Each fault is logged once, when it opens, and counted while it lasts.
 
+use std::collections::BTreeSet;
 use std::collections::hash_map::{Entry, HashMap};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 
 use crate::server::metrics::Metrics;
 
+/// Stands for discovery, among the names of resources.
+pub const DISCOVERY: &str = "discovery";
+/// Stands for every resource, until all have been listed once.
+pub const EVERYTHING: &str = "the cluster yet";
+
 pub struct Health {
     pub objects: Gauge,
-    pub synced: Gauge,
+    synced: Gauge,
+    /// What the index may be out of date on.
+    behind: Mutex<BTreeSet<String>>,
+    /// For the usual review, which takes no lock.
+    is_behind: AtomicBool,
+    locked_out: AtomicBool,
     /// Resources that cannot be watched, aggregated APIs that do not answer, and discovery itself.
-    pub unreadable: Gaps,
+    pub unreadable: Faults,
     /// Resources that a rule names and the cluster lacks.
-    pub unknown: Gaps,
+    pub unknown: Faults,
 }
 
 impl Health {
@@ -21,41 +33,72 @@ impl Health {
         let gauge = |name, help| metrics.register(name, help, Gauge::default());
         Self {
             objects: gauge("inventory_objects", "Protected objects and ancestors in the inventory"),
-            synced: gauge("inventory_synced", "1 once the inventory has listed the cluster"),
-            unreadable: Gaps::new(
+            synced: gauge("inventory_synced", "1 while the inventory follows the cluster"),
+            behind: Mutex::default(),
+            is_behind: AtomicBool::new(false),
+            locked_out: AtomicBool::new(false),
+            unreadable: Faults::new(
                 gauge("inventory_unreadable_resources", "Resources and APIs that the inventory cannot read"),
                 "cannot read a resource, so cascades leave it out",
             ),
-            unknown: Gaps::new(
+            unknown: Faults::new(
                 gauge("rules_unknown_resources", "Resources that a rule names and the cluster does not serve"),
                 "a rule names a resource that the cluster does not serve",
             ),
         }
     }
+
+    pub fn set_behind(&self, what: &str, is_behind: bool) {
+        let mut behind = self.behind.lock();
+        match is_behind {
+            true => behind.insert(what.to_owned()),
+            false => behind.remove(what),
+        };
+        self.is_behind.store(!behind.is_empty(), Ordering::Release);
+        // Every installation may read namespaces, so losing them means losing the cluster.
+        let blind = [EVERYTHING, DISCOVERY, "namespaces"].iter().any(|it| behind.contains(*it));
+        self.synced.set((!blind).into());
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.is_behind.load(Ordering::Acquire)
+    }
+
+    pub fn behind(&self) -> BTreeSet<String> {
+        self.behind.lock().clone()
+    }
+
+    pub fn set_locked_out(&self, locked_out: bool) {
+        self.locked_out.store(locked_out, Ordering::Release);
+    }
+
+    pub fn is_locked_out(&self) -> bool {
+        self.locked_out.load(Ordering::Acquire)
+    }
 }
 
-pub struct Gaps {
+pub struct Faults {
     gauge: Gauge,
     warning: &'static str,
     /// What is missing, and who said so.
-    open: Mutex<HashMap<String, Reporter>>,
+    open: Mutex<HashMap<String, Finder>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Reporter {
+pub enum Finder {
     Discovery,
     Watch,
 }
 
-impl Gaps {
+impl Faults {
     fn new(gauge: Gauge, warning: &'static str) -> Self {
         Self { gauge, warning, open: Mutex::default() }
     }
 
-    pub fn open(&self, reporter: Reporter, resource: String, cause: &str) {
-        if let Entry::Vacant(gap) = self.open.lock().entry(resource) {
-            tracing::warn!(resource = gap.key(), cause, "{}", self.warning);
-            gap.insert(reporter);
+    pub fn open(&self, finder: Finder, resource: String, cause: &str) {
+        if let Entry::Vacant(fault) = self.open.lock().entry(resource) {
+            tracing::warn!(resource = fault.key(), cause, "{}", self.warning);
+            fault.insert(finder);
             self.gauge.inc();
         }
     }
@@ -69,11 +112,11 @@ impl Gaps {
     /// Makes `found`, as (resource, cause), all that discovery has to report.
     pub fn replace_discovered(&self, found: Vec<(String, String)>) {
         let mut open = self.open.lock();
-        open.retain(|resource, reporter| *reporter == Reporter::Watch || found.iter().any(|(it, _)| it == resource));
+        open.retain(|resource, finder| *finder == Finder::Watch || found.iter().any(|(it, _)| it == resource));
         self.gauge.set(open.len() as i64);
         drop(open);
         for (resource, cause) in found {
-            self.open(Reporter::Discovery, resource, &cause);
+            self.open(Finder::Discovery, resource, &cause);
         }
     }
 }

@@ -1,14 +1,13 @@
 //! The objects that a deletion could reach on its way to something protected, and the edges between them.
 //!
-//! An entry is kept for its own sake (it may be protected, or is an owned namespace or CRD) or for its
+//! An entry is kept for its own sake (it may be protected, or is an owned namespace, CRD or bound volume) or for its
 //! dependents'. A parent that an entry names and no watch has shown yet is *missing* until it is read.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::cluster::discovery::Resource;
-use crate::model::{GroupResource, Mode};
-use crate::model::{Object, Owner, Role};
+use crate::model::{GroupResource, Mode, Object, Owner, Parent, Role};
 
 type Uid = Arc<str>;
 
@@ -21,37 +20,27 @@ pub struct Pointer {
     pub uid: Uid,
 }
 
-/// An object as its dependent names it.
-#[derive(Clone, Debug)]
-pub struct Parent {
-    pub owner: Owner,
-    /// Where it is, should its kind be namespaced.
-    pub namespace: Option<String>,
+impl Pointer {
+    /// `None` for a namespaced owner of a cluster-scoped object, which Kubernetes cannot find either.
+    pub fn to(parent: &Parent, resource: &Arc<Resource>) -> Option<Self> {
+        let namespace = if resource.namespaced { Some(parent.namespace.as_deref()?.into()) } else { None };
+        let Owner { name, uid, .. } = &parent.owner;
+        Some(Self { resource: resource.clone(), namespace, name: name.as_str().into(), uid: uid.as_str().into() })
+    }
+
+    pub fn key(&self) -> (Option<Box<str>>, Box<str>) {
+        (self.namespace.clone(), self.name.clone())
+    }
 }
 
-impl Parent {
-    pub fn owners_of(object: &Object) -> impl Iterator<Item = Self> {
-        let namespace = object.namespace();
-        object
-            .metadata
-            .owners
-            .iter()
-            .map(move |owner| Self { owner: owner.clone(), namespace: namespace.map(str::to_owned) })
-    }
-
-    pub fn claim_of(object: &Object) -> Option<Self> {
-        let claim = object.erased_with()?.clone();
-        let (api_version, kind) = ("v1".to_owned(), "PersistentVolumeClaim".to_owned());
-        let owner = Owner { api_version, kind, name: claim.name, uid: claim.uid, controller: false };
-        Some(Self { owner, namespace: Some(claim.namespace) })
-    }
-
-    /// `None` for a namespaced owner of a cluster-scoped object, which Kubernetes cannot find either.
-    pub fn pointer(&self, resource: &Arc<Resource>) -> Option<Pointer> {
-        let namespace = if resource.namespaced { Some(self.namespace.as_deref()?.into()) } else { None };
-        let Owner { name, uid, .. } = &self.owner;
-        Some(Pointer { resource: resource.clone(), namespace, name: name.as_str().into(), uid: uid.as_str().into() })
-    }
+/// What a deletion could reach, were every owner the only one.
+pub struct Reach {
+    /// Objects that matter only if they are still protected.
+    pub leaves: Vec<Pointer>,
+    /// Objects that lead to others.
+    pub branches: Vec<Pointer>,
+    /// The strictest mode in which any of them may block.
+    pub strictest: Mode,
 }
 
 struct Entry {
@@ -68,9 +57,13 @@ impl Entry {
         Role::of(&self.pointer.resource.name)
     }
 
+    /// Owned, it carries a deletion on by other edges than ownership.
+    fn is_container(&self) -> bool {
+        self.role() != Role::Plain && self.role() != Role::Claim && !self.parents.is_empty()
+    }
+
     fn is_kept_for_itself(&self) -> bool {
-        self.may_block.is_some()
-            || matches!(self.role(), Role::Namespace | Role::Definition) && !self.parents.is_empty()
+        self.may_block.is_some() || self.is_container()
     }
 }
 
@@ -82,6 +75,8 @@ pub struct Index {
     missing: HashMap<Uid, Parent>,
     /// The latest state of every namespace and its listing, for when a live read fails.
     namespaces: HashMap<String, (Arc<Object>, u32)>,
+    /// The resourceVersion of every CRD, and its listing.
+    definitions: HashMap<GroupResource, (String, u32)>,
     listing: u32,
 }
 
@@ -102,14 +97,50 @@ impl Index {
         self.missing.values()
     }
 
+    pub fn definitions(&self) -> Vec<(GroupResource, String)> {
+        self.definitions.iter().map(|(name, (version, _))| (name.clone(), version.clone())).collect()
+    }
+
+    pub fn is_defined(&self, resource: &GroupResource) -> bool {
+        self.definitions.contains_key(resource)
+    }
+
+    /// Whether something of such a resource was last seen protected, in that namespace or anywhere.
+    pub fn holds_protected(&self, namespace: Option<&str>, of: impl Fn(&GroupResource) -> bool) -> bool {
+        self.entries.values().any(|entry| {
+            let here = namespace.is_none() || entry.pointer.namespace.as_deref() == namespace;
+            here && entry.may_block == Some(Mode::Enforce) && of(&entry.pointer.resource.name)
+        })
+    }
+
+    /// The UIDs of the objects of such resources that have dependents.
+    pub fn owners(&self, of: impl Fn(&GroupResource) -> bool) -> BTreeMap<GroupResource, BTreeSet<String>> {
+        let mut owners: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+        for Pointer { resource, uid, .. } in
+            self.dependents.keys().filter_map(|uid| Some(&self.entries.get(uid)?.pointer))
+        {
+            if of(&resource.name) {
+                owners.entry(resource.name.clone()).or_default().insert(uid.to_string());
+            }
+        }
+        owners
+    }
+
     /// Records the object's state, and says whether that made a parent go missing.
     pub fn observe(&mut self, resource: &Arc<Resource>, object: &Object, may_block: Option<Mode>) -> bool {
-        if object.role() == Role::Namespace {
-            self.namespaces.insert(object.name().to_owned(), (Arc::new(object.clone()), self.listing));
+        match object.role() {
+            Role::Namespace => {
+                self.namespaces.insert(object.name().to_owned(), (Arc::new(object.clone()), self.listing));
+            }
+            Role::Definition => {
+                let version = object.metadata.resource_version.clone();
+                self.definitions.insert(GroupResource::from_name(object.name()), (version, self.listing));
+            }
+            _ => {}
         }
         self.missing.remove(object.uid());
-        let container =
-            matches!(object.role(), Role::Namespace | Role::Definition) && !object.metadata.owners.is_empty();
+        let leads_on = matches!(object.role(), Role::Namespace | Role::Definition) || object.claim().is_some();
+        let container = leads_on && !object.metadata.owners.is_empty();
         if !(may_block.is_some() || container || self.has_dependents(object.uid())) {
             self.remove_entry(object.uid());
             return false;
@@ -118,7 +149,7 @@ impl Index {
         let uid = self.entries.get_key_value(object.uid()).map_or_else(|| object.uid().into(), |(uid, _)| uid.clone());
         let mut went_missing = false;
         let mut parents = Vec::new();
-        for parent in Parent::owners_of(object).chain(Parent::claim_of(object)) {
+        for parent in object.owners().chain(object.claim_as_parent()) {
             let parent_uid = Uid::from(parent.owner.uid.as_str());
             if !self.has_dependents(&parent_uid) && !self.entries.contains_key(&parent_uid) {
                 self.missing.insert(parent_uid.clone(), parent);
@@ -149,8 +180,10 @@ impl Index {
 
     /// For an object that a watch no longer shows.
     pub fn forget(&mut self, object: &Object) {
-        if object.role() == Role::Namespace {
-            self.namespaces.remove(object.name());
+        match object.role() {
+            Role::Namespace => drop(self.namespaces.remove(object.name())),
+            Role::Definition => self.undefine(&GroupResource::from_name(object.name())),
+            _ => {}
         }
         self.missing.remove(object.uid());
         self.remove_entry(object.uid());
@@ -167,6 +200,10 @@ impl Index {
         if Role::of(resource) == Role::Namespace {
             self.namespaces.retain(|_, (_, listing)| *listing >= mark);
         }
+        if Role::of(resource) == Role::Definition {
+            let gone = self.definitions.iter().filter(|(_, (_, listing))| *listing < mark);
+            gone.map(|(name, _)| name.clone()).collect::<Vec<_>>().iter().for_each(|name| self.undefine(name));
+        }
         let stale = self.entries.values().filter(|it| it.listing < mark && it.pointer.resource.name == *resource);
         for uid in stale.map(|entry| entry.pointer.uid.clone()).collect::<Vec<_>>() {
             self.remove_entry(&uid);
@@ -175,6 +212,11 @@ impl Index {
 
     pub fn clear(&mut self, resource: &GroupResource) {
         self.sweep(resource, u32::MAX);
+    }
+
+    fn undefine(&mut self, resource: &GroupResource) {
+        self.definitions.remove(resource);
+        self.clear(resource);
     }
 
     fn remove_entry(&mut self, uid: &str) {
@@ -205,9 +247,8 @@ impl Index {
         }
     }
 
-    /// What deleting `roots` could reach, were every owner the only one, and the strictest mode in which
-    /// any of that may block. `None` if nothing may.
-    pub fn reach<'a>(&self, roots: impl IntoIterator<Item = &'a Object>) -> Option<(Vec<Pointer>, Mode)> {
+    /// `None` if deleting `roots` can reach nothing that may block.
+    pub fn reach<'a>(&self, roots: impl IntoIterator<Item = &'a Object>) -> Option<Reach> {
         let mut frontier: Vec<_> = roots.into_iter().map(|it| (it.uid(), it.role(), it.name())).collect();
         let mut reached: HashMap<&str, &Entry> = HashMap::new();
         while !frontier.is_empty() {
@@ -228,18 +269,26 @@ impl Index {
             next.retain(|entry| reached.insert(&entry.pointer.uid, entry).is_none());
             frontier = next.iter().map(|entry| (&*entry.pointer.uid, entry.role(), &*entry.pointer.name)).collect();
         }
-        let mode = reached.values().filter_map(|entry| entry.may_block).max()?;
-        Some((reached.values().map(|entry| entry.pointer.clone()).collect(), mode))
+        // A bound volume has its claim's protection.
+        let volumes = reached.values().filter(|entry| entry.role() == Role::Volume);
+        let claims = volumes.flat_map(|entry| &entry.parents).filter_map(|uid| self.entries.get(uid).map(Box::as_ref));
+        let claims = claims.filter(|entry| entry.role() == Role::Claim);
+        let strictest = reached.values().copied().chain(claims).filter_map(|entry| entry.may_block).max()?;
+
+        let mut reach = Reach { leaves: Vec::new(), branches: Vec::new(), strictest };
+        for entry in reached.into_values() {
+            let is_leaf = entry.role() == Role::Plain && !self.has_dependents(&entry.pointer.uid);
+            if is_leaf { &mut reach.leaves } else { &mut reach.branches }.push(entry.pointer.clone());
+        }
+        Some(reach)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use super::*;
-    use crate::guard::LABEL;
     use crate::guard::examples::{graph, object, random_cluster};
+    use crate::model::{LABEL, Propagation};
 
     fn resource(object: &Object) -> Arc<Resource> {
         Arc::new(Resource::known(object.resource.clone(), "v1", &object.kind, object.namespace().is_some()))
@@ -250,7 +299,13 @@ mod tests {
     }
 
     fn reached(index: &Index, root: &Object) -> BTreeSet<String> {
-        index.reach([root]).into_iter().flat_map(|(pointers, _)| pointers).map(|it| it.uid.to_string()).collect()
+        index
+            .reach([root])
+            .into_iter()
+            .flat_map(|it| [it.leaves, it.branches])
+            .flatten()
+            .map(|it| it.uid.to_string())
+            .collect()
     }
 
     /// Does the follower's job: reads missing parents until there are none.
@@ -281,7 +336,9 @@ mod tests {
             let whole = graph(&cluster);
             for root in whole.objects() {
                 let reached = reached(&index, root);
-                for doomed in whole.cascade(root, false).objects().skip(1).filter(|it| it.label(LABEL).is_some()) {
+                for doomed in
+                    whole.cascade(root, Propagation::Collect).objects().skip(1).filter(|it| it.label(LABEL).is_some())
+                {
                     assert!(reached.contains(doomed.uid()), "seed {seed}: {root} does not reach {doomed}");
                 }
             }

@@ -1,21 +1,26 @@
 //! One watch per resource feeds the index.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures::StreamExt;
-use kube::runtime::watcher::{Error, Event};
+use futures::TryStreamExt;
+use kube::api::WatchEvent;
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::Shared;
-use super::health::Reporter;
+use super::health::Finder;
+use super::shared::Shared;
+use crate::cluster::backoff::Backoff;
 use crate::cluster::client::{describe, status_code};
 use crate::cluster::discovery::Resource;
-use crate::guard::LABEL;
-use crate::model::{Object, Role};
+use crate::cluster::objects::Reader;
+use crate::cluster::wire::Wire;
+use crate::model::{LABEL, Object, Role};
 
+const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(3));
+const RETRY_WHEN_REFUSED: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(30));
 /// A listing that is silent for this long has failed.
 const LISTING_STALL: Duration = Duration::from_secs(15);
 /// A watch that has lasted this long works. Its listing proves less: RBAC may allow that alone.
@@ -55,75 +60,94 @@ impl Watch {
     pub async fn run(self: Arc<Self>, shared: Arc<Shared>, listings: Arc<Semaphore>) {
         let mut failures = 0;
         loop {
-            let error = self.follow(&shared, &listings, &mut failures).await;
+            let Err(error) = self.follow(&shared, &listings, &mut failures).await;
             failures += 1;
-            let code = status_code(&error);
+            let (code, name) = (status_code(&error), self.resource.name.to_string());
             let refused = matches!(code, Some(403 | 405));
-            if code == Some(404) {
+            let gives_up = refused || code == Some(503) || failures >= PATIENCE;
+            if matches!(code, Some(401 | 404)) {
                 shared.apis_changed.notify_one();
             }
-            if refused {
-                shared.index.write().clear(&self.resource.name);
+            // These three are how a CRD goes, a version expires, and a CRD comes.
+            if gives_up || !matches!(code, Some(404 | 410 | 429)) {
+                shared.health.set_behind(&name, true);
             }
-            if refused || code == Some(503) || failures >= PATIENCE {
-                shared.health.unreadable.open(Reporter::Watch, self.resource.name.to_string(), &describe(&error));
+            if gives_up {
+                shared.health.unreadable.open(Finder::Watch, name, &describe(&error));
                 self.failing.store(true, Ordering::Release);
                 self.settle(&shared);
             }
-            let longest = Duration::from_secs(if refused { 30 } else { 3 });
-            sleep(Duration::from_millis(100 << failures.min(10)).min(longest)).await;
+            sleep(if refused { RETRY_WHEN_REFUSED } else { RETRY }.after(failures)).await;
         }
     }
 
     /// Lists, then watches until something fails. After a failure, only a new listing shows a recovery.
-    async fn follow(&self, shared: &Shared, listings: &Semaphore, failures: &mut u32) -> kube::Error {
+    async fn follow(&self, shared: &Shared, listings: &Semaphore, failures: &mut u32) -> kube::Result<Infallible> {
+        let reader = Reader { client: &shared.client, resource: &self.resource, timeout: LISTING_STALL };
         let selector = (self.breadth == Breadth::Labelled).then_some(LABEL);
-        let mut events = shared.reader(&self.resource).watch(selector);
-        let mut listing = listings.acquire().await.ok();
-        let mut proven = false;
-        let mut mark = 0;
+        let turn = listings.acquire().await;
+        let started = Instant::now();
+        let listed = self.list(shared, &reader, selector).await;
+        drop(turn);
+        let mut version = listed.inspect_err(|_| {
+            if started.elapsed() >= LISTING_STALL {
+                *failures = PATIENCE;
+            }
+        })?;
+        self.settle(shared);
+
+        let mut proof = Some(Instant::now() + PROVEN);
         loop {
-            let event = match timeout(if listing.is_some() { LISTING_STALL } else { PROVEN }, events.next()).await {
-                Ok(event) => event,
-                Err(_) if listing.is_some() => {
-                    *failures = PATIENCE;
-                    return kube::Error::Service("the listing stalled".into());
+            let soonest_restart = Instant::now() + PROVEN;
+            let mut events = reader.watch(selector, &version).await?;
+            loop {
+                let event = match proof {
+                    Some(due) => timeout_at(due, events.try_next()).await,
+                    None => Ok(events.try_next().await),
+                };
+                if let Ok(event) = event {
+                    let Some(event) = event? else { break };
+                    version = self.apply(shared, event)?;
                 }
-                Err(_) => {
-                    self.prove(shared, &mut proven, failures);
-                    events.next().await
-                }
-            };
-            match event {
-                Some(Ok(Event::Init)) => mark = shared.index.write().begin_listing(),
-                Some(Ok(Event::InitApply(object))) => self.observe(shared, &object),
-                Some(Ok(Event::InitDone)) => {
-                    shared.index.write().sweep(&self.resource.name, mark);
-                    listing = None;
-                    self.settle(shared);
-                }
-                Some(Ok(Event::Apply(object))) => {
-                    self.prove(shared, &mut proven, failures);
-                    self.observe(shared, &object);
-                }
-                Some(Ok(Event::Delete(object))) => {
-                    shared.index.write().forget(&object);
-                    if shared.index.read().has_dependents(object.uid()) {
-                        shared.progressed.notify_one();
-                    }
-                    self.notice_api_change(shared);
-                }
-                Some(Err(
-                    Error::InitialListFailed(error) | Error::WatchStartFailed(error) | Error::WatchFailed(error),
-                )) => {
-                    return error;
-                }
-                Some(Err(Error::WatchError(status))) => return kube::Error::Api(status),
-                Some(Err(Error::NoResourceVersion)) | None => {
-                    return kube::Error::Service("it cannot be watched".into());
+                if proof.take().is_some() {
+                    self.prove(shared, failures);
                 }
             }
+            sleep_until(soonest_restart).await;
         }
+    }
+
+    /// Returns the version to watch from.
+    async fn list(&self, shared: &Shared, reader: &Reader<'_>, selector: Option<&str>) -> kube::Result<String> {
+        let mark = shared.index.write().begin_listing();
+        let (mut pages, mut version) = (reader.pages(None, selector), String::new());
+        while let Some(page) = pages.try_next().await? {
+            page.objects.iter().for_each(|object| self.observe(shared, object));
+            version = page.version;
+        }
+        shared.index.write().sweep(&self.resource.name, mark);
+        if version.is_empty() { Err(kube::Error::Service("it cannot be watched".into())) } else { Ok(version) }
+    }
+
+    /// Returns the version to go on from.
+    fn apply(&self, shared: &Shared, event: WatchEvent<Wire>) -> kube::Result<String> {
+        let (wire, exists) = match event {
+            WatchEvent::Added(wire) | WatchEvent::Modified(wire) => (wire, true),
+            WatchEvent::Deleted(wire) => (wire, false),
+            WatchEvent::Bookmark(bookmark) => return Ok(bookmark.metadata.resource_version),
+            WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
+        };
+        let object = wire.into_object(&self.resource.name, &self.resource.kind);
+        if exists {
+            self.observe(shared, &object);
+        } else {
+            shared.index.write().forget(&object);
+            if shared.index.read().has_dependents(object.uid()) {
+                shared.progressed.notify_one();
+            }
+            self.notice_api_change(shared);
+        }
+        Ok(object.metadata.resource_version)
     }
 
     fn observe(&self, shared: &Shared, object: &Object) {
@@ -145,12 +169,11 @@ impl Watch {
         shared.progressed.notify_one();
     }
 
-    fn prove(&self, shared: &Shared, proven: &mut bool, failures: &mut u32) {
-        if !std::mem::replace(proven, true) {
-            *failures = 0;
-            self.failing.store(false, Ordering::Release);
-            shared.health.unreadable.close(&self.resource.name.to_string());
-        }
+    fn prove(&self, shared: &Shared, failures: &mut u32) {
+        *failures = 0;
+        self.failing.store(false, Ordering::Release);
+        shared.health.unreadable.close(&self.resource.name.to_string());
+        shared.health.set_behind(&self.resource.name.to_string(), false);
     }
 }
 

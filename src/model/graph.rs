@@ -6,8 +6,6 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use jiff::Timestamp;
-
 use super::object::{Labels, Object, Owner, Role};
 use super::resource::GroupResource;
 
@@ -21,9 +19,19 @@ pub struct Graph {
     namespaces: HashMap<String, Arc<Object>>,
 }
 
-/// An object that a deletion leads to, under the thing that leads there.
+/// How a deletion goes on from its root.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Propagation {
+    Collect,
+    /// Cuts the root's owner edges, and no others.
+    Orphan,
+    /// The deletion has begun, so what is terminating is part of it.
+    UnderWay,
+}
+
+/// What leads a deletion to an object.
 #[derive(PartialEq, Eq, Hash)]
-enum Parent<'a> {
+enum Edge<'a> {
     Namespace(&'a str),
     Definition(&'a GroupResource),
     Claim(&'a str),
@@ -35,7 +43,7 @@ pub struct Cascade<'a> {
     /// Each object, with the position of the one that takes it down.
     doomed: Vec<(&'a Arc<Object>, Option<usize>)>,
     positions: HashMap<&'a str, usize>,
-    root_orphans: bool,
+    propagation: Propagation,
 }
 
 impl Graph {
@@ -48,6 +56,10 @@ impl Graph {
 
     pub fn mark_gone(&mut self, uid: &str) {
         self.gone.insert(uid.to_owned());
+    }
+
+    pub fn is_gone(&self, uid: &str) -> bool {
+        self.gone.contains(uid)
     }
 
     /// Whether the object is in the graph, or known to be gone.
@@ -71,30 +83,36 @@ impl Graph {
         self.namespace_of(object).map(|namespace| &namespace.metadata.labels)
     }
 
-    /// What deleting `root` destroys. `root_orphans` cuts its owner edges, and no others.
-    pub fn cascade<'a>(&'a self, root: &'a Arc<Object>, root_orphans: bool) -> Cascade<'a> {
+    /// The claim that is bound to `volume`, and whose protection it therefore has.
+    pub fn claim_of(&self, volume: &Object) -> Option<&Arc<Object>> {
+        let claim = self.get(&volume.claim()?.uid)?;
+        claim.bound_volume.as_ref().is_none_or(|name| name == volume.name()).then_some(claim)
+    }
+
+    /// What deleting `root` destroys.
+    pub fn cascade<'a>(&'a self, root: &'a Arc<Object>, propagation: Propagation) -> Cascade<'a> {
         let children = self.children();
         let under = |parent| children.get(&parent).into_iter().flatten().copied();
         let defined: HashMap<_, _> = children
             .keys()
-            .filter_map(|parent| if let Parent::Definition(it) = parent { Some((it.to_string(), *it)) } else { None })
+            .filter_map(|parent| if let Edge::Definition(it) = parent { Some((it.to_string(), *it)) } else { None })
             .collect();
 
-        let mut cascade = Cascade { doomed: Vec::new(), positions: HashMap::new(), root_orphans };
+        let mut cascade = Cascade { doomed: Vec::new(), positions: HashMap::new(), propagation };
         cascade.add(root, None);
         let mut next = 0;
         while let Some(&(object, _)) = cascade.doomed.get(next) {
             let container = match object.role() {
-                Role::Namespace => Some(Parent::Namespace(object.name())),
-                Role::Definition => defined.get(object.name()).copied().map(Parent::Definition),
-                Role::Claim => Some(Parent::Claim(object.uid())),
+                Role::Namespace => Some(Edge::Namespace(object.name())),
+                Role::Definition => defined.get(object.name()).copied().map(Edge::Definition),
+                Role::Claim => Some(Edge::Claim(object.uid())),
                 Role::Volume | Role::Plain => None,
             };
             for contained in container.into_iter().flat_map(under) {
                 cascade.add(contained, Some(next));
             }
             // A dependent is looked at again as each of its owners falls.
-            for dependent in under(Parent::Owner(object.uid())) {
+            for dependent in under(Edge::Owner(object.uid())) {
                 if let Some(collector) = self.collector(dependent, &cascade) {
                     cascade.add(dependent, Some(collector));
                 }
@@ -105,16 +123,16 @@ impl Graph {
     }
 
     /// In a stable order, so that every replica words a denial alike.
-    fn children(&self) -> HashMap<Parent<'_>, Vec<&Arc<Object>>> {
+    fn children(&self) -> HashMap<Edge<'_>, Vec<&Arc<Object>>> {
         let mut objects: Vec<_> = self.objects.values().collect();
         objects.sort_unstable_by_key(|object| (&object.kind, object.namespace(), object.name()));
         let mut children: HashMap<_, Vec<_>> = HashMap::new();
         for object in objects {
-            let owners = object.metadata.owners.iter().map(|owner| Parent::Owner(&owner.uid));
+            let owners = object.metadata.owners.iter().map(|owner| Edge::Owner(&owner.uid));
             let parents = owners
-                .chain(object.namespace().map(Parent::Namespace))
-                .chain(object.erased_with().map(|claim| Parent::Claim(&claim.uid)))
-                .chain([Parent::Definition(&object.resource)]);
+                .chain(object.namespace().map(Edge::Namespace))
+                .chain(object.erased_with().map(|claim| Edge::Claim(&claim.uid)))
+                .chain([Edge::Definition(&object.resource)]);
             for parent in parents {
                 children.entry(parent).or_default().push(object);
             }
@@ -161,12 +179,6 @@ impl Graph {
         lineage
     }
 
-    /// The terminating objects that are taking `object` down, and since when.
-    pub fn deletions_begun<'a>(&'a self, object: &'a Object) -> impl Iterator<Item = (&'a Object, Timestamp)> {
-        let collecting = self.lineage(object).into_iter().filter(|ancestor| !ancestor.has_finalizer("orphan"));
-        collecting.filter_map(|ancestor| Some((ancestor, ancestor.metadata.deletion_timestamp?)))
-    }
-
     /// Whether the garbage collector is after `object` already: no owner of it is going to stay.
     pub fn is_abandoned(&self, object: &Object) -> bool {
         let lineage = self.lineage(object);
@@ -201,8 +213,29 @@ impl<'a> Cascade<'a> {
     /// Whether this deletion takes the object's dependents. Those of a terminating one are another's doing.
     fn collects(&self, position: usize) -> bool {
         let (object, _) = self.doomed[position];
-        let orphans = if position == 0 { self.root_orphans } else { object.has_finalizer("orphan") };
-        !orphans && !object.is_terminating()
+        let orphans = match position {
+            // A CRD's deletion ignores the propagation policy.
+            _ if object.role() == Role::Definition => false,
+            0 => self.propagation == Propagation::Orphan,
+            _ => object.has_finalizer("orphan"),
+        };
+        !orphans && (!object.is_terminating() || self.propagation == Propagation::UnderWay)
+    }
+
+    pub fn contains(&self, uid: &str) -> bool {
+        self.positions.contains_key(uid)
+    }
+
+    /// The objects at `positions` and all that lead to them from the root, each once.
+    pub fn with_paths(&self, positions: impl IntoIterator<Item = usize>) -> Vec<&'a Arc<Object>> {
+        let mut taken = HashSet::new();
+        for start in positions {
+            let mut next = Some(start);
+            while let Some(position) = next.filter(|&position| taken.insert(position)) {
+                next = self.doomed[position].1;
+            }
+        }
+        taken.into_iter().map(|position| self.doomed[position].0).collect()
     }
 
     /// The root comes first.

@@ -1,16 +1,29 @@
 //! The data that every other module speaks in. Nothing here does I/O.
+//!
+//! A [`Review`] is a request. Judging it takes [`Facts`], asked for as [`Need`]s and kept mostly in a [`Graph`] of
+//! [`Object`]s. The answer is a [`Decision`].
 
+mod actor;
+mod annotations;
+mod decision;
+mod facts;
 mod graph;
 mod json;
 mod object;
 mod protection;
 mod resource;
+mod review;
 mod safeguard;
 pub mod syntax;
 
-pub use graph::Graph;
+pub use actor::Actor;
+pub use annotations::{Annotations, parse_bool};
+pub use decision::{Act, Blocker, Decision, Effect, Objection, Outcome, Waiter, Warning};
+pub use facts::{Admitted, Collection, Facts, Gap, Need, Obstacle};
+pub use graph::{Cascade, Graph, Propagation};
 pub use json::or_default;
-pub use object::{Annotations, Claim, Labels, Metadata, Object, Owner, Role, Volume, parse_bool};
-pub use protection::{Level, Mode};
+pub use object::{Claim, Labels, Metadata, Object, Owner, Parent, Role, Volume};
+pub use protection::{LABEL, Level, Mode, Problem, Protection, Source};
 pub use resource::GroupResource;
+pub use review::{Change, Deletion, Operation, Review, Route};
 pub use safeguard::Safeguard;

@@ -6,6 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::Deserialize;
 
+use super::annotations::Annotations;
 use super::json::or_default;
 use super::resource::GroupResource;
 
@@ -18,51 +19,30 @@ pub struct Object {
     pub metadata: Metadata,
     /// Set for a PersistentVolume.
     pub volume: Option<Volume>,
+    /// The volume that a claim names.
+    pub bound_volume: Option<String>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     pub name: String,
     pub generate_name: Option<String>,
     pub namespace: Option<String>,
     pub uid: String,
+    pub resource_version: String,
+    #[serde(deserialize_with = "or_default")]
     pub labels: Labels,
+    #[serde(deserialize_with = "or_default")]
     pub annotations: Annotations,
+    #[serde(rename = "ownerReferences", deserialize_with = "or_default")]
     pub owners: Vec<Owner>,
+    #[serde(deserialize_with = "or_default")]
     pub finalizers: Vec<String>,
     pub deletion_timestamp: Option<Timestamp>,
 }
 
-/// Only these are kept: others, such as kubectl's last applied configuration, hold whole objects.
-#[derive(Clone, Debug, Default, Deserialize)]
-pub struct Annotations {
-    #[serde(rename = "holdfast.dev/reason")]
-    pub reason: Option<String>,
-    #[serde(rename = "holdfast.dev/confirm-deletion")]
-    pub confirmation: Option<String>,
-    #[serde(rename = "holdfast.dev/confirmed-by")]
-    pub confirmed_by: Option<String>,
-    #[serde(rename = "confirmation.gardener.cloud/deletion")]
-    pub gardener_confirmation: Option<String>,
-}
-
-impl Annotations {
-    pub const REASON: &str = "holdfast.dev/reason";
-    pub const CONFIRMATION: &str = "holdfast.dev/confirm-deletion";
-    pub const CONFIRMED_BY: &str = "holdfast.dev/confirmed-by";
-    pub const GARDENER_CONFIRMATION: &str = "confirmation.gardener.cloud/deletion";
-}
-
-/// Reads another project's annotation as Go's `strconv.ParseBool` does.
-pub fn parse_bool(text: &str) -> Option<bool> {
-    match text {
-        "1" | "t" | "T" | "TRUE" | "true" | "True" => Some(true),
-        "0" | "f" | "F" | "FALSE" | "false" | "False" => Some(false),
-        _ => None,
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Owner {
     pub api_version: String,
@@ -79,15 +59,26 @@ impl Owner {
     }
 }
 
+/// An object as its dependent names it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Parent {
+    pub owner: Owner,
+    /// Where it is, should its kind be namespaced.
+    pub namespace: Option<String>,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Volume {
     /// The claim that it is bound to. A released volume has none.
     pub claim: Option<Claim>,
     /// Its reclaim policy is `Delete` or `Recycle`: the data goes with the claim.
     pub erases: bool,
+    /// Its phase says that its claim is gone.
+    pub released: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
 pub struct Claim {
     pub namespace: String,
     pub name: String,
@@ -117,6 +108,10 @@ impl Role {
 }
 
 impl Object {
+    pub fn new(resource: GroupResource, kind: &str, metadata: Metadata) -> Self {
+        Self { resource, kind: kind.to_owned(), metadata, volume: None, bound_volume: None }
+    }
+
     pub fn role(&self) -> Role {
         Role::of(&self.resource)
     }
@@ -145,9 +140,31 @@ impl Object {
         self.metadata.finalizers.iter().any(|finalizer| finalizer == name)
     }
 
+    /// Whether its deletion has gone too far to stop. A terminating volume keeps its data for as long as it is bound.
+    pub fn is_beyond_saving(&self) -> bool {
+        self.is_terminating() && self.claim().is_none()
+    }
+
+    /// The claim that this volume is bound to.
+    pub fn claim(&self) -> Option<&Claim> {
+        self.volume.as_ref()?.claim.as_ref()
+    }
+
     /// The claim whose deletion would erase this volume.
     pub fn erased_with(&self) -> Option<&Claim> {
         self.volume.as_ref().filter(|volume| volume.erases)?.claim.as_ref()
+    }
+
+    pub fn owners(&self) -> impl Iterator<Item = Parent> {
+        let namespace = self.namespace();
+        let owners = self.metadata.owners.iter().cloned();
+        owners.map(move |owner| Parent { owner, namespace: namespace.map(str::to_owned) })
+    }
+
+    pub fn claim_as_parent(&self) -> Option<Parent> {
+        let Claim { namespace, name, uid } = self.claim()?.clone();
+        let (api_version, kind) = ("v1".to_owned(), "PersistentVolumeClaim".to_owned());
+        Some(Parent { owner: Owner { api_version, kind, name, uid, controller: false }, namespace: Some(namespace) })
     }
 }
 

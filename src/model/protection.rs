@@ -1,6 +1,11 @@
-//! How strictly an object is protected.
+//! Why and how strictly an object is protected, and what can be wrong with its confirmation.
 
+use std::fmt;
+
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+pub const LABEL: &str = "holdfast.dev/protected";
 
 /// Ordered from lenient to strict.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -23,8 +28,106 @@ pub enum Level {
     Dual,
 }
 
-impl std::fmt::Display for Level {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
+    }
+}
+
+/// One reason why an object needs a confirmation.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Protection {
+    pub source: Source,
+    pub level: Level,
+    pub mode: Mode,
+    /// Whether deletions that only reach the object are refused too.
+    pub cascade: bool,
+}
+
+impl Protection {
+    /// The confirmations that satisfy all of `protections`. `dual` does for `single`, but neither does for an
+    /// enforced `gardener` while it is itself only on trial.
+    pub fn levels_to_confirm(protections: &[Self]) -> Vec<Level> {
+        let strictest = protections.iter().map(|it| it.level).max();
+        let enforced = protections.iter().map(|it| (it.mode, it.level)).max().map(|(_, level)| level);
+        strictest.into_iter().chain(enforced.filter(|&it| it == Level::Gardener && enforced != strictest)).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    /// With the label's value.
+    Label(String),
+    Rule(String),
+    Gardener,
+    /// A CRD whose instances cannot be listed, for this cause.
+    Unlisted(String),
+}
+
+impl Source {
+    /// For logs and metrics. No rule's name has a dot.
+    pub fn rule(&self) -> &str {
+        match self {
+            Self::Label(_) => LABEL,
+            Self::Rule(name) => name,
+            Self::Gardener => "gardener.cloud",
+            Self::Unlisted(_) => "holdfast.dev/unlisted",
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Label(value) => write!(f, "label {LABEL}={}", value.escape_debug()),
+            Self::Rule(name) => write!(f, "rule {name}"),
+            Self::Gardener => f.write_str("Gardener's deletion protection"),
+            Self::Unlisted(cause) => write!(f, "Holdfast, which cannot look for protected instances ({cause})"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Problem {
+    Absent,
+    Malformed,
+    ForAnotherObject,
+    InTheFuture,
+    Lapsed(Timestamp),
+    /// `dual`, and nobody signed it.
+    Unsigned,
+    /// `dual`, and the deleter signed it.
+    Own,
+    /// `dual`, and the deleter is a controller that no second person set going.
+    OnlyAController,
+}
+
+impl Problem {
+    /// For programs.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Absent => "absent",
+            Self::Malformed => "malformed",
+            Self::ForAnotherObject => "for-another-object",
+            Self::InTheFuture => "in-the-future",
+            Self::Lapsed(_) => "lapsed",
+            Self::Unsigned => "unsigned",
+            Self::Own | Self::OnlyAController => "own",
+        }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Absent => f.write_str("it has no confirmation"),
+            Self::Malformed => f.write_str("its confirmation is malformed"),
+            Self::ForAnotherObject => f.write_str("its confirmation is for another object"),
+            Self::InTheFuture => f.write_str("its confirmation is dated in the future"),
+            Self::Lapsed(at) => write!(f, "its confirmation lapsed at {at:.0}"),
+            Self::Unsigned => f.write_str("its confirmation lacks holdfast.dev/confirmed-by"),
+            Self::Own => f.write_str("its confirmation is your own"),
+            Self::OnlyAController => f.write_str("a controller does not count as the second person"),
+        }
     }
 }

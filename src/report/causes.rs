@@ -2,9 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::guard::{Blocker, Protection, Verdict, confirmation::Problem};
-use crate::model::Level;
-use crate::model::Object;
+use crate::model::{Blocker, Decision, Level, Object, Problem, Protection};
 
 /// A cause whose message is a [`Cause`] in JSON.
 pub const BLOCKER: &str = "holdfast.dev/blocker.v1";
@@ -73,9 +71,9 @@ impl From<&Blocker> for Cause {
 }
 
 /// Blockers that the user can still confirm come first, so that confirming in rounds gets through them all.
-pub fn encode(verdict: &Verdict, dry_run: bool) -> Vec<StatusCause> {
-    let mut blockers = verdict.deciding_blockers();
-    blockers.sort_by_key(|blocker| blocker.problem == Problem::Own);
+pub fn encode(decision: &Decision, dry_run: bool) -> Vec<StatusCause> {
+    let mut blockers = decision.deciding_blockers();
+    blockers.sort_by_key(|blocker| blocker.problem.code() == Problem::Own.code());
     let most = if dry_run { MOST_CAUSES_OF_A_DRY_RUN } else { MOST_CAUSES };
     let sent = blockers.iter().take(most).filter_map(|&blocker| serde_json::to_string(&Cause::from(blocker)).ok());
     let omitted =

@@ -1,5 +1,6 @@
 //! Decisions in words, and in the formats that programs read. Nothing here does I/O.
 
 pub mod causes;
+pub mod commands;
 pub mod prose;
 pub mod wording;

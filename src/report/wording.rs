@@ -1,14 +1,17 @@
-//! A verdict in words. Names and reasons are users' text: escaped in prose, quoted in commands.
+//! A decision in words. Names and reasons are users' text, so they are escaped.
 
+use std::collections::{BTreeSet, HashSet};
 use std::fmt::Write;
 
 use jiff::Timestamp;
 
-use crate::guard::confirmation::{self, Problem};
-use crate::guard::{Act, Blocker, Objection, Policy, Source, Verdict};
-use crate::model::Level;
-use crate::model::{Annotations, Object, Role};
-use crate::report::prose::abridged;
+use super::commands::{annotate, confirm, make_room};
+use super::prose::abridged;
+use crate::guard::{Policy, confirmation};
+use crate::model::{
+    Act, Annotations, Blocker, Decision, LABEL, Level, Object, Objection, Outcome, Problem, Role, Source, Waiter,
+    Warning,
+};
 
 /// How many blockers a denial spells out.
 const SHOWN: usize = 5;
@@ -16,18 +19,22 @@ const LONGEST_REASON: usize = 200;
 
 /// Gardener's own sentence, which its tests and tools look for.
 const GARDENERS_SENTENCE: &str = r#"must have a "confirmation.gardener.cloud/deletion" annotation to delete"#;
-/// Signs for whoever pastes the line, who need not be the one who was refused.
-const SIGNATURE: &str = r#"$(kubectl auth whoami -o jsonpath='{.status.userInfo.username}')"#;
 
 /// The whole denial: what is at stake, then the commands that confirm it.
-pub fn denial(subject: &Object, verdict: &Verdict, policy: &Policy, now: Timestamp) -> String {
-    let mut text = explanation(subject, verdict);
-    let blockers = verdict.deciding_blockers();
-    if blockers.is_empty() || verdict.objection.is_some() {
+pub fn denial(subject: &Object, decision: &Decision, policy: &Policy, now: Timestamp) -> String {
+    let mut text = explanation(subject, decision);
+    let blockers = decision.deciding_blockers();
+    if blockers.is_empty() || decision.objection.is_some() {
         return text;
     }
-    if verdict.act == Act::Delete && blockers.iter().any(|blocker| !blocker.via.is_empty()) {
-        _ = write!(text, "\nTo confirm everything at once: {}", confirm_command(subject, verdict));
+    for awaited in decision.warnings.iter().filter(|it| matches!(it, Warning::Awaited(..))).take(SHOWN) {
+        _ = write!(text, "\nTake care: {}.", warning(awaited));
+    }
+    for (blocker, command) in blockers.iter().take(SHOWN).filter_map(|it| Some((it, make_room(&it.object)?))) {
+        _ = write!(text, "\nIf {} has no room for another annotation, first run: {command}", blocker.object);
+    }
+    if decision.act == Act::Delete && blockers.iter().any(|blocker| !blocker.via.is_empty()) {
+        _ = write!(text, "\nTo confirm everything at once: {}", confirm(subject, decision));
     }
     let lapses = blockers.iter().any(|blocker| blocker.protection.level != Level::Gardener);
     let period = if lapses { format!(" for the next {}", policy.confirmation_ttl()) } else { String::new() };
@@ -36,31 +43,48 @@ pub fn denial(subject: &Object, verdict: &Verdict, policy: &Policy, now: Timesta
     let which = if blockers.len() > SHOWN { " those shown" } else { "" };
     _ = write!(text, "\nTo confirm{which}{period}, {who}:");
     for blocker in blockers.iter().take(SHOWN) {
-        _ = write!(text, "\n  {}", annotate_command(blocker, now));
+        _ = write!(text, "\n  {}", annotate(blocker, now));
     }
     text
 }
 
 /// What is at stake. It has no current time in it, so a controller's retries read alike.
-pub fn explanation(subject: &Object, verdict: &Verdict) -> String {
-    if let Some((objection, protection)) = &verdict.objection {
+fn explanation(subject: &Object, decision: &Decision) -> String {
+    if let Some((objection, protection)) = &decision.objection {
         return object_to(subject, objection, &protection.source);
     }
-    let blockers = verdict.deciding_blockers();
+    let mut text = at_stake(subject, decision);
+    if !decision.dropped_labels.is_empty() {
+        let labels = decision.dropped_labels.iter().map(|(key, value)| format!("{key}={}", value.escape_debug()));
+        _ = write!(
+            text,
+            "\nThis write drops the label {}. If it comes from Flux, Argo CD or Helm, put the label in Git.",
+            abridged(labels, SHOWN, ", ")
+        );
+    }
+    if decision.blockers.iter().any(|blocker| matches!(blocker.protection.source, Source::Unlisted(_))) {
+        text += "\nTo have Holdfast look, serve the storage version and set spec.conversion.strategy to None. \
+                 A confirmation deletes the instances unseen.";
+    }
+    text
+}
+
+fn at_stake(subject: &Object, decision: &Decision) -> String {
+    let blockers = decision.deciding_blockers();
     let mut text = match blockers[..] {
         [only] if only.protection.source == Source::Gardener => {
             return format!("{GARDENERS_SENTENCE}: {}", only.object);
         }
         [only] if only.object.uid() == subject.uid() && only.via.is_empty() => {
-            return match verdict.act {
+            return match decision.act {
                 Act::Delete => format!("{subject} is {}", why(only)),
                 act => format!("{} needs a confirmation: it is {}", doing(act, subject), why(only)),
             };
         }
         [first, ..] if first.protection.source == Source::Gardener => format!("{GARDENERS_SENTENCE}:"),
         _ => {
-            let harm = if verdict.act == Act::Delete { "destroy" } else { "expose" };
-            format!("{} would {harm} {}:", doing(verdict.act, subject), count(blockers.len()))
+            let harm = if decision.act == Act::Delete { "destroy" } else { "expose" };
+            format!("{} would {harm} {}:", doing(decision.act, subject), count(blockers.len()))
         }
     };
     for blocker in blockers.iter().take(SHOWN) {
@@ -72,17 +96,18 @@ pub fn explanation(subject: &Object, verdict: &Verdict) -> String {
     text
 }
 
-pub fn doing(act: Act, subject: &Object) -> String {
+fn doing(act: Act, subject: &Object) -> String {
     match act {
         Act::Delete => format!("deleting {subject}"),
         Act::Relabel => format!("weakening the protection of {subject}"),
         Act::RelabelNamespace => format!("relabelling {subject}"),
         Act::ChangeReclaimPolicy => format!("changing the reclaim policy of {subject}"),
         Act::ChangeClaim => format!("changing the claim of {subject}"),
+        Act::ReleaseVolume => format!("releasing {subject}"),
     }
 }
 
-pub fn count(objects: usize) -> String {
+fn count(objects: usize) -> String {
     format!("{objects} protected object{}", if objects == 1 { "" } else { "s" })
 }
 
@@ -93,7 +118,11 @@ pub fn why(blocker: &Blocker) -> String {
         let shown = &text[..text.floor_char_boundary(LONGEST_REASON)];
         format!(" ({shown:?}{})", if shown.len() < text.len() { "…" } else { "" })
     });
-    let remedy = if blocker.problem == Problem::Own { ": it takes two people" } else { "" };
+    let remedy = match blocker.problem {
+        Problem::Own => ": it takes two people",
+        Problem::OnlyAController => ": someone other than the confirmer must delete it",
+        _ => "",
+    };
     format!("protected by {}{}, and {}{remedy}", blocker.protection.source, reason.unwrap_or_default(), blocker.problem)
 }
 
@@ -131,41 +160,11 @@ fn object_to(subject: &Object, objection: &Objection, source: &Source) -> String
             "{subject} takes two people ({source}), and its owners are gone, so the garbage collector would delete it \
              on your name alone. Remove its ownerReferences first"
         ),
+        Objection::StaleClaim => format!(
+            "{subject} is protected by {source}, and its claimRef.uid is not that of its claim, so Kubernetes would \
+             erase its data at once. Remove claimRef.uid, or create it with the reclaim policy Retain"
+        ),
     }
-}
-
-/// The `holdfast confirm` line that lifts a denial.
-pub fn confirm_command(subject: &Object, verdict: &Verdict) -> String {
-    let cascade = verdict.act == Act::Delete && verdict.blockers.iter().any(|blocker| !blocker.via.is_empty());
-    format!("holdfast confirm {}{}", target(subject), if cascade { " --cascade" } else { "" })
-}
-
-fn annotate_command(blocker: &Blocker, now: Timestamp) -> String {
-    let confirmation =
-        || quote(&format!("{}={}", Annotations::CONFIRMATION, confirmation::value(blocker.object.uid(), now)));
-    let annotations = match blocker.protection.level {
-        Level::Gardener => format!("{}=true", Annotations::GARDENER_CONFIRMATION),
-        // Left in place, another's signature would make this a forgery under any dual rule for the resource.
-        Level::Single if blocker.object.metadata.annotations.confirmed_by.is_some() => {
-            format!("{} {}-", confirmation(), Annotations::CONFIRMED_BY)
-        }
-        Level::Single => confirmation(),
-        Level::Dual => format!(r#"{} "{}={SIGNATURE}""#, confirmation(), Annotations::CONFIRMED_BY),
-    };
-    format!("kubectl annotate --overwrite {} {annotations}", target(&blocker.object))
-}
-
-/// `TYPE/NAME`, which holds even when the name starts with a hyphen.
-fn target(object: &Object) -> String {
-    let target = quote(&format!("{}/{}", object.resource, object.name()));
-    match object.namespace() {
-        Some(namespace) => format!("{target} -n {}", quote(namespace)),
-        None => target,
-    }
-}
-
-fn quote(word: &str) -> String {
-    shlex::Quoter::new().allow_nul(true).quote(word).unwrap_or_default().into_owned()
 }
 
 /// A denial in `warn` mode. The API server drops a warning that has a line break.
@@ -173,21 +172,66 @@ pub fn as_warnings(denial: &str) -> Vec<String> {
     format!("Holdfast would refuse this: {denial}").lines().map(str::to_owned).collect()
 }
 
-pub fn left_out(resources: &[String]) -> String {
-    format!("Holdfast cannot read {}, and did not look for protected objects there", abridged(resources, SHOWN, ", "))
+pub fn warning(warning: &Warning) -> String {
+    match warning {
+        Warning::OddLabel(value, level) => {
+            let like = if *level == Level::Dual { "dual" } else { "true" };
+            format!("{LABEL}={value:?} is not true, dual or false, and protects like {like}")
+        }
+        Warning::Stragglers(count) => format!(
+            "the namespace stays Terminating until what rules without cascade protect is confirmed ({count} in all)"
+        ),
+        Warning::LeftOut(resources) => {
+            format!(
+                "Holdfast cannot read {}, and did not look for protected objects there",
+                abridged(resources, SHOWN, ", ")
+            )
+        }
+        Warning::MoreAtStake(cause) => format!("more may be at stake: {cause}"),
+        Warning::Awaited(object, Waiter::GarbageCollector) => format!(
+            "the owners of {object} are gone, so the garbage collector will delete it as soon as it is confirmed or \
+             unprotected. To keep it, remove its ownerReferences first"
+        ),
+        Warning::Awaited(object, Waiter::NamespaceController) => format!(
+            "the namespace of {object} is terminating, so Kubernetes will delete it as soon as it is confirmed or unprotected"
+        ),
+        Warning::NotNoted(cause) => format!(
+            "Holdfast cannot note this deletion ({cause}), so it stops at any confirmation that has lapsed or takes two people"
+        ),
+    }
+}
+
+/// Who signed the confirmations that the request rests on. Only `dual` has signatures.
+pub fn signers(decision: &Decision) -> Option<String> {
+    let signed = decision.confirmed.iter().filter_map(|(object, it)| confirmation::signer(object, it.level).ok()?);
+    let signers: BTreeSet<_> = signed.collect();
+    (!signers.is_empty()).then(|| abridged(signers.iter().map(|name| name.escape_debug()), SHOWN, ", "))
+}
+
+/// For an Event. It has no current time in it, so that repeats fold into one.
+pub fn note(user: &str, subject: &Object, decision: &Decision) -> String {
+    let user = user.escape_debug();
+    if decision.outcome() == Outcome::Confirmed {
+        let objects = decision.confirmed.iter().map(|(object, _)| object.uid()).collect::<HashSet<_>>().len();
+        let by = signers(decision).map(|signers| format!(" by {signers}")).unwrap_or_default();
+        return format!("{user} is {}, with {} confirmed{by}", doing(decision.act, subject), count(objects));
+    }
+    let refused = if decision.outcome() == Outcome::Denied { "was refused" } else { "would have been refused" };
+    let explanation = explanation(subject, decision).lines().map(str::trim).collect::<Vec<_>>().join(" ");
+    let mut note = format!("{user} {refused}: {}", explanation.trim_end_matches('.'));
+    if decision.objection.is_none() && decision.act != Act::RelabelNamespace {
+        note += &format!(". To confirm: {}", confirm(subject, decision));
+    }
+    note
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
-    use crate::guard::deletion::Deletion;
-    use crate::guard::examples::{actor, graph, minutes, object, policy};
+    use crate::guard::examples::{deleting, facts, judge, minutes, object, policy};
 
     fn deny(root: &Object, around: &[Object]) -> String {
-        let deletion = Deletion { root: &Arc::new(root.clone()), actor: &actor("alice"), asks_to_orphan: None };
-        denial(root, &deletion.judge(&policy(""), &graph(around), minutes(0)), &policy(""), minutes(0))
+        denial(root, &judge("", &deleting("alice", root), &facts(around)), &policy(""), minutes(0))
     }
 
     #[test]
@@ -197,7 +241,7 @@ mod tests {
         let expected = "\
 Secret shop/db is protected by label holdfast.dev/protected=true (\"the only copy\"), and its confirmation lapsed at 2030-01-01T11:55:00Z
 To confirm for the next 15m, run:
-  kubectl annotate --overwrite secrets/db -n shop 'holdfast.dev/confirm-deletion=secrets:shop/db@2030-01-01T12:00:00Z'";
+  kubectl annotate --overwrite --field-manager=holdfast secrets/db -n shop 'holdfast.dev/confirm-deletion=secrets:shop/db@2030-01-01T12:00:00Z'";
         assert_eq!(deny(&secret, &[]), expected);
     }
 
@@ -223,17 +267,12 @@ To confirm for the next 15m, run:
     }
 
     #[test]
-    fn any_name_comes_back_whole_from_the_command_and_no_reason_adds_a_line() {
-        let alphabet: Vec<char> = "a-:$`'\"\\ ;&|*!#()é\u{1b}".chars().collect();
-        for seed in 0..500 {
-            let random = &mut fastrand::Rng::with_seed(seed);
-            let name: String = (0..random.usize(1..12)).map(|_| alphabet[random.usize(..alphabet.len())]).collect();
-            let mut role = object("clusterroles.rbac.authorization.k8s.io", &name).protected("true");
-            role.metadata.annotations.reason = Some(format!("{name}\n  kubectl delete"));
-            let text = deny(&role, &[]);
-            let [prose, _, command] = text.lines().collect::<Vec<_>>()[..] else { panic!("seed {seed}: {text}") };
-            assert!(!prose.contains(char::is_control), "seed {seed}");
-            assert_eq!(shlex::split(command).unwrap()[3], format!("{}/{name}", role.resource), "seed {seed}");
-        }
+    fn no_name_or_reason_adds_a_line_or_reaches_the_terminal() {
+        let mut role = object("clusterroles.rbac.authorization.k8s.io", "a\u{1b}[2J\nb").protected("true");
+        role.metadata.uid = "uid".into();
+        role.metadata.annotations.reason = Some("\u{9b}\n  kubectl delete".into());
+        let text = deny(&role, &[]);
+        assert_eq!(text.lines().count(), 3, "{text}");
+        assert!(!text.replace('\n', "").contains(char::is_control), "{text:?}");
     }
 }

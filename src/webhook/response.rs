@@ -1,21 +1,28 @@
 //! The AdmissionReview that goes back. HTTP always says 200; the code is inside.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Answer;
-use super::review::{Request, Version};
-use crate::guard::{Outcome, Policy};
-use crate::model::Mode;
+use super::request::Version;
+use crate::guard::Policy;
+use crate::model::{Decision, Outcome, Review, Route};
 use crate::report::causes::{self, StatusCause};
 use crate::report::wording;
 
-#[derive(Debug, Serialize)]
+/// The API server cuts warnings short after about 4 KB.
+const MOST_WARNINGS: usize = 10;
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Response {
-    pub allowed: bool,
+    allowed: bool,
     status: Status,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub warnings: Vec<String>,
+    warnings: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    audit_annotations: BTreeMap<&'static str, String>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -35,44 +42,57 @@ struct Details {
 }
 
 impl Response {
-    pub fn to(request: &Request, answer: &Answer, policy: &Policy, now: impl FnOnce() -> Timestamp) -> Self {
-        let judged = match answer {
-            Answer::Pass(reason) => return Self::allow(reason, Vec::new()),
-            Answer::Failed(cause) if policy.mode() == Mode::Warn => {
-                return Self::allow("", wording::as_warnings(cause));
-            }
-            Answer::Failed(cause) => return Self::error(500, cause.clone()),
-            Answer::Judged(judged) => judged,
-        };
-        let denial = || wording::denial(&judged.subject, &judged.verdict, policy, now());
-        let warnings = judged.verdict.warnings.clone();
-        match judged.verdict.outcome() {
-            Outcome::Allowed | Outcome::Confirmed => Self::allow("", warnings),
-            Outcome::Warned if judged.echo => Self::allow("", Vec::new()),
-            Outcome::Warned => Self::allow("", [warnings, wording::as_warnings(&denial())].concat()),
-            Outcome::Denied => {
-                let details = Some(Details { causes: causes::encode(&judged.verdict, request.dry_run) });
-                Self {
-                    allowed: false,
-                    status: Status { code: 403, reason: "Forbidden", message: denial(), details },
-                    warnings,
-                }
-            }
-        }
+    pub fn ordinary(dry_run: bool) -> Self {
+        Self { warnings: Vec::from_iter(dry_run.then(|| causes::REVIEWED.to_owned())), ..Self::allow("") }
     }
 
-    fn allow(message: &str, warnings: Vec<String>) -> Self {
-        Self { allowed: true, status: Status { code: 200, message: message.to_owned(), ..Status::default() }, warnings }
+    pub fn to(review: &Review, decision: &Decision, policy: &Policy, now: Timestamp) -> Self {
+        let denial = || wording::denial(&review.subject, decision, policy, now);
+        let mut warnings: Vec<_> = decision.warnings.iter().take(MOST_WARNINGS).map(wording::warning).collect();
+        let failure = decision.failure.as_deref().unwrap_or_default();
+        let mut response = match decision.outcome() {
+            Outcome::Allowed | Outcome::Confirmed => Self::allow(decision.unjudged.unwrap_or_default()),
+            Outcome::Warned => {
+                warnings.extend(wording::as_warnings(&denial()));
+                Self::allow("")
+            }
+            Outcome::Failed if decision.allows(policy.mode()) => {
+                warnings.extend(wording::as_warnings(failure));
+                Self::allow("")
+            }
+            Outcome::Failed => Self::error(500, failure.to_owned()),
+            Outcome::Denied => {
+                let details = Some(Details { causes: causes::encode(decision, review.dry_run) });
+                Self {
+                    status: Status { code: 403, reason: "Forbidden", message: denial(), details },
+                    ..Self::default()
+                }
+            }
+        };
+        if review.route == Route::General && review.dry_run && response.allowed {
+            response.warnings.push(causes::REVIEWED.to_owned());
+            response.warnings.extend(decision.levels.iter().copied().map(causes::needs));
+        }
+        if !decision.quiet {
+            response.warnings.extend(warnings);
+            response.audit_annotations = audit_annotations(decision);
+        }
+        response
+    }
+
+    fn allow(message: &str) -> Self {
+        let status = Status { code: 200, message: message.to_owned(), ..Status::default() };
+        Self { allowed: true, status, ..Self::default() }
     }
 
     pub fn error(code: u16, message: String) -> Self {
-        Self { allowed: false, status: Status { code, message, ..Status::default() }, warnings: Vec::new() }
+        Self { status: Status { code, message, ..Status::default() }, ..Self::default() }
     }
 
     pub fn encode(&self, api_version: Version, uid: &str) -> Vec<u8> {
         #[derive(Serialize)]
         #[serde(rename_all = "camelCase")]
-        struct Review<'a> {
+        struct Envelope<'a> {
             api_version: Version,
             kind: &'static str,
             response: Addressed<'a>,
@@ -84,9 +104,21 @@ impl Response {
             response: &'a Response,
         }
 
-        let review = Review { api_version, kind: "AdmissionReview", response: Addressed { uid, response: self } };
+        let review = Envelope { api_version, kind: "AdmissionReview", response: Addressed { uid, response: self } };
         let mut json = Vec::with_capacity(256);
         serde_json::to_writer(&mut json, &review).expect("strings and numbers serialise into memory");
         json
     }
+}
+
+/// The API server puts the entry's name before each key.
+fn audit_annotations(decision: &Decision) -> BTreeMap<&'static str, String> {
+    let outcome = decision.outcome();
+    let annotations = [
+        ("verdict", (outcome != Outcome::Allowed).then(|| outcome.word().to_owned())),
+        ("rule", decision.deciding().map(|protection| protection.source.rule().to_owned())),
+        ("confirmed-by", wording::signers(decision)),
+        ("confirmation", (decision.writes_confirmation && outcome != Outcome::Denied).then(|| "written".to_owned())),
+    ];
+    annotations.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
 }

@@ -24,6 +24,7 @@ const FIRED_BY: &[(&str, &str, &str, &str)] = &[
     ("HoldfastReviewsFailing", "reviews_total", "verdict=malformed", RISING),
     ("HoldfastCertificateExpiring", "certificate_expiry_timestamp_seconds", "certificate=serving", "time() + 13 * 86400"),
     ("HoldfastCertificateFailing", "certificate_errors_total", "", RISING),
+    ("HoldfastRegistrationFailing", "registration_errors_total", "", RISING),
     ("HoldfastInventoryIncomplete", "inventory_unreadable_resources", "", "1"),
     ("HoldfastRuleNamesUnknownResource", "rules_unknown_resources", "", "1"),
     ("HoldfastNoLeader", "leader", "", "0"),

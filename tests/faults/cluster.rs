@@ -34,7 +34,7 @@ impl Cluster {
             "holdfast-guard",
         ));
         eventually("Holdfast is not guarded", || admin.dry_run(&webhook_configuration()).code != 403);
-        admin.delete(&webhook_configuration());
+        sandbox.webhook_configurations().iter().for_each(|configuration| drop(admin.delete(configuration)));
         admin.helm(&["uninstall", NAME, "--namespace", NAMESPACE, "--ignore-not-found"]).ok();
         admin.request("DELETE", &admin.collection_path("v1", "Secret", NAMESPACE), None);
         admin.delete(&lease());

@@ -48,6 +48,13 @@ spec:
           annotations:
             summary: Holdfast keeps failing to load, renew or publish its certificate.
             description: It serves the last good one meanwhile, but a new replica may have none. Its log names the cause.
+        - alert: HoldfastRegistrationFailing
+          expr: sum by (namespace) (rate(holdfast_registration_errors_total{ {{- $here }}}[5m])) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Holdfast cannot write the webhook entries for its rules.
+            description: A rule that was added since may not be enforced. Its log names the cause.
         - alert: HoldfastInventoryIncomplete
           expr: max by (namespace) (holdfast_inventory_unreadable_resources{ {{- $here }}}) > 0
           for: 15m

@@ -1,7 +1,7 @@
 {{- /* What admission needs. Each reconciler's rights are in a file of its own. */ -}}
 
 {{- define "holdfast.readRules" }}
-{{- $protection := .Values.protection }}
+{{- $protection := include "holdfast.protection" . | fromJson }}
 {{- if $protection.watchedResources }}
 {{- $names := list "namespaces" "persistentvolumeclaims" "persistentvolumes" "customresourcedefinitions.apiextensions.k8s.io" }}
 {{- $names = concat $names $protection.watchedResources }}
@@ -35,7 +35,19 @@
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingwebhookconfigurations]
   resourceNames: [{{ include "holdfast.fullname" . | quote }}]
-  verbs: [get{{ if eq .Values.tls.mode "self-managed" }}, list, watch, patch{{ end }}]
+  verbs: [get, list, watch, patch]
+{{- /* OpenShift lets only those who may delete an object give it an owner. */}}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingwebhookconfigurations]
+  resourceNames: [{{ printf "%s-runtime" (include "holdfast.fullname" .) | quote }}]
+  verbs: [get, list, watch, update, delete]
+{{- end }}
+
+{{- define "holdfast.admittedRules" }}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ printf "%s-admitted" (include "holdfast.fullname" .) | quote }}]
+  verbs: [get, patch]
 {{- end }}
 
 {{- /* RBAC cannot limit `create` to a name. */ -}}
@@ -51,6 +63,7 @@
 
 {{ include "holdfast.clusterRbac" (dict "root" $ "name" "read" "rules" (include "holdfast.readRules" .)) }}
 {{ include "holdfast.clusterRbac" (dict "root" $ "name" "server" "rules" (include "holdfast.serverRules" .)) }}
+{{ include "holdfast.namespacedRbac" (dict "root" $ "name" "admitted" "namespace" .Release.Namespace "rules" (include "holdfast.admittedRules" .)) }}
 
 {{- if eq .Values.tls.mode "self-managed" }}
 {{- $secret := dict "group" "" "resource" "secrets" "name" (include "holdfast.tlsSecretName" .) "verbs" (list "get" "list" "watch" "update") }}

@@ -1,106 +1,114 @@
 {{- /*
-Entries are separate so that each has its own failure policy, and exclusive so that a request gets one verdict.
-docs/architecture.md has the table.
+The floor: the entries that hold in any cluster. They are separate so that each has its own failure policy, and
+exclusive so that a request is reported once. src/registration copies from them, by name, to fill the second
+configuration. docs/architecture.md has the table.
 */ -}}
-{{- $rules := .Values.protection.rules | default list }}
+{{- $protection := include "holdfast.protection" . | fromJson }}
 {{- $roots := list "namespaces" "customresourcedefinitions.apiextensions.k8s.io" "persistentvolumeclaims" }}
-{{- $churn := list "events" "events.events.k8s.io" "leases.coordination.k8s.io" "endpoints" "endpointslices.discovery.k8s.io" }}
-{{- $ruled := list }}
-{{- $enforcing := list }}
-{{- range $rules }}
-  {{- $ruled = concat $ruled .resources | uniq }}
-  {{- if ne (.mode | default "enforce") "warn" }}{{ $enforcing = append $enforcing . }}{{ end }}
-{{- end }}
+{{- $churn := list "pods" "replicasets.apps" "events" "events.events.k8s.io" "leases.coordination.k8s.io" "endpoints" "endpointslices.discovery.k8s.io" }}
+{{- /* Gardener and AKS do not stop a cluster in which an update, or a wildcard, fails closed. */}}
+{{- $closed := not .Values.webhook.hibernationSafe }}
 {{- $hasLabel := list (dict "key" "holdfast.dev/protected" "operator" "Exists") }}
 {{- $alive := "!has(oldObject.metadata.deletionTimestamp)" }}
-{{- $wasLabelled := include "holdfast.cel.labelled" "oldObject" }}
-{{- $isLabelled := include "holdfast.cel.labelled" "object" }}
-{{- $touches := include "holdfast.cel.touchesProtection" (dict "root" $ "rules" $rules) -}}
+{{- $isNamespace := include "holdfast.cel.is" "namespaces" }}
+{{- $bound := include "holdfast.cel.boundVolume" "oldObject" }}
+{{- $notRoot := printf "!%s && !%s" (include "holdfast.cel.resourceIn" $roots) $bound }}
+{{- $notEviction := printf "!%s" (include "holdfast.cel.eviction" .) }}
+{{- $wasLabelled := include "holdfast.cel.labelled" (dict "root" $ "object" "oldObject") }}
+{{- $isLabelled := include "holdfast.cel.labelled" (dict "root" $ "object" "object") }}
+{{- $erasable := include "holdfast.cel.erasableCreation" . }}
+{{- $touches := include "holdfast.cel.touchesProtection" . -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
-  name: {{ include "holdfast.fullname" . }}
-  labels:
-    {{- include "holdfast.labels" . | nindent 4 }}
-  annotations:
-    {{- /* `holdfast list` reads the rules here. */}}
-    holdfast.dev/protection: {{ toJson .Values.protection | quote }}
-    {{- /* Otherwise AKS rewrites the namespace selectors, and the next upgrade conflicts with it. */}}
-    admissions.enforcer/disabled: "true"
-    {{- /* A dozen resources under rules outgrow the annotation in which client-side apply keeps its copy. */}}
+  {{- include "holdfast.configurationMetadata" (dict "root" $ "suffix" "") | nindent 2 }}
+    {{- /* The server and the commands read the configuration here. The first annotation's shape is frozen. */}}
+    holdfast.dev/protection: {{ toJson $protection | quote }}
+    holdfast.dev/settings: {{ pick .Values "copiedLabels" | toJson | quote }}
+    {{- /* Hundreds of rules outgrow the annotation in which client-side apply keeps its copy. */}}
     argocd.argoproj.io/sync-options: ServerSideApply=true
     {{- if eq .Values.tls.mode "cert-manager" }}
     cert-manager.io/inject-ca-from: {{ printf "%s/%s" .Release.Namespace (include "holdfast.fullname" .) | quote }}
     {{- end }}
 webhooks:
 {{ include "holdfast.entry" (dict "root" $ "name" "cascade.holdfast.dev" "closed" true
-  "conditions" (dict "not-terminating" $alive)) }}
+  "conditions" (dict
+    "not-terminating" $alive
+    "not-an-unbound-volume" (printf "!%s || %s" (include "holdfast.cel.is" "persistentvolumes") $bound))) }}
   rules:
-    {{- range $roots }}
-    {{- include "holdfast.resourceRule" (dict "resource" . "operations" (list "DELETE")) | nindent 4 }}
+    {{- range append $roots "persistentvolumes" }}
+    {{- include "holdfast.resourceRule" (dict "resource" . "operation" "DELETE") | nindent 4 }}
     {{- end }}
 
-{{ include "holdfast.entry" (dict "root" $ "name" "protected.holdfast.dev" "closed" true "objectRequirements" $hasLabel
-  "conditions" (dict
-    "labelled" $wasLabelled
-    "not-terminating" $alive
-    "not-a-cascade-root" (printf "!%s" (include "holdfast.cel.resourceIn" $roots)))) }}
+{{ include "holdfast.entry" (dict "root" $ "name" "protected.holdfast.dev" "closed" $closed "objectRequirements" $hasLabel
+  "conditions" (dict "labelled" $wasLabelled "not-terminating" $alive "not-a-cascade-root" $notRoot "not-an-eviction" $notEviction)) }}
   rules:
     - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], operations: [DELETE], scope: "*"}
 
 {{ include "holdfast.entry" (dict "root" $ "name" "owners.holdfast.dev" "closed" false
   "conditions" (dict
-    "not-labelled" (printf "!%s" $wasLabelled)
-    "not-terminating" $alive
-    "no-other-entry" (printf "!%s" (include "holdfast.cel.resourceIn" (concat $roots $churn $ruled | uniq))))) }}
+    "not-high-churn" (printf "request.?dryRun.orValue(false) || !%s" (include "holdfast.cel.resourceIn" $churn))
+    "no-other-entry" (printf "request.operation == 'DELETE'\n? %s && !%s && %s\n: %s && !%s" $alive $wasLabelled $notRoot $erasable $isLabelled))) }}
   rules:
     - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], operations: [DELETE], scope: "*"}
+    {{- include "holdfast.resourceRule" (dict "resource" "persistentvolumes" "operation" "CREATE") | nindent 4 }}
 
-{{ include "holdfast.entry" (dict "root" $ "name" "updates.holdfast.dev" "closed" true "objectRequirements" $hasLabel
+{{ include "holdfast.entry" (dict "root" $ "name" "updates.holdfast.dev" "closed" $closed "objectRequirements" $hasLabel
   "conditions" (dict
-    "labelled" (printf "%s\n|| %s" $wasLabelled $isLabelled)
-    "not-terminating" $alive
-    "not-a-namespace" (printf "!%s" (include "holdfast.cel.resourceIn" (list "namespaces")))
+    "no-other-entry" (printf "!%s" (include "holdfast.cel.resourceIn" (list "namespaces" "persistentvolumes")))
     "touches-protection" $touches)) }}
   rules:
     - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*/*"], operations: [UPDATE], scope: "*"}
 
-{{- $protected := list $wasLabelled $isLabelled }}
-{{- range $enforcing }}{{ if has "namespaces" .resources }}
-  {{- $protected = append $protected (include "holdfast.cel.covers" (dict "root" $ "rule" . "object" "oldObject")) }}
-{{- end }}{{ end }}
-{{- $guarded := printf "((%s) && %s\n|| %s)" (join "\n|| " $protected) $touches (include "holdfast.cel.leavesRule" $enforcing) }}
-
-{{ include "holdfast.entry" (dict "root" $ "name" "namespace-updates.holdfast.dev" "closed" true
-  "conditions" (dict "touches-protection" $guarded)) }}
+{{ include "holdfast.entry" (dict "root" $ "name" "namespace-updates.holdfast.dev" "closed" $closed "objectRequirements" $hasLabel
+  "conditions" (dict "touches-protection" $touches)) }}
   rules:
-    {{- include "holdfast.resourceRule" (dict "resource" "namespaces" "operations" (list "UPDATE")) | nindent 4 }}
-{{- if $rules }}
+    {{- include "holdfast.resourceRule" (dict "resource" "namespaces" "operation" "UPDATE") | nindent 4 }}
 
-{{ include "holdfast.entry" (dict "root" $ "name" "other-namespace-updates.holdfast.dev" "closed" false
-  "conditions" (dict
-    "not-enforced" (printf "!%s" $guarded)
-    "touches-protection" (printf "%s\n|| %s" $touches (include "holdfast.cel.leavesRule" $rules)))) }}
+{{ include "holdfast.entry" (dict "root" $ "name" "volumes.holdfast.dev" "closed" $closed
+  "conditions" (dict "touches-protection" (printf "request.operation == 'UPDATE'\n? %s\n: %s && %s" $touches $erasable $isLabelled))) }}
   rules:
-    {{- include "holdfast.resourceRule" (dict "resource" "namespaces" "operations" (list "UPDATE")) | nindent 4 }}
-{{- end }}
+    {{- range list "CREATE" "UPDATE" }}
+    {{- include "holdfast.resourceRule" (dict "resource" "persistentvolumes" "operation" .) | nindent 4 }}
+    {{- end }}
 
-{{- /* Only warns, when a value such as "yes" or "Dual" is first written. */}}
+{{- /* Only warns, when a value such as "yes" or "Dual" is written. */}}
+{{- $value := include "holdfast.cel.label" "object" }}
 
 {{ include "holdfast.entry" (dict "root" $ "name" "label-values.holdfast.dev" "closed" false
   "objectRequirements" (append $hasLabel (dict "key" "holdfast.dev/protected" "operator" "NotIn" "values" (list "true" "dual" "false")))
   "conditions" (dict
-    "labelled" $isLabelled
-    "just-written" (printf "request.operation == 'CREATE' || %s == 'false' && !%s" (include "holdfast.cel.label" "oldObject") (include "holdfast.cel.confirmed" .)))) }}
+    "odd-value" (printf "%s && !(%s in ['true', 'dual'])" $isLabelled $value)
+    "just-written" (printf "request.operation == 'CREATE'\n? !%s\n: %s != %s && !%s" $erasable (include "holdfast.cel.label" "oldObject") $value $touches))) }}
   rules:
     - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], operations: [CREATE, UPDATE], scope: "*"}
 
-{{- range $id, $resource := without $ruled "namespaces" }}
-{{ include "holdfast.ruleEntries" (dict "root" $ "resource" $resource "id" $id
-  "operations" (has $resource $roots | ternary (list "UPDATE") (list "UPDATE" "DELETE"))) }}
-{{- end }}
+{{- /* Stands in for the rules' own entries until Holdfast has written them, so that an upgrade leaves no gap. */}}
+{{- $deleted := list }}
+{{- $updated := list }}
+{{- range $protection.rules }}{{ if ne (.mode | default "enforce") "warn" }}
+  {{- $deleted = concat $deleted .resources }}
+  {{- $updated = concat $updated .resources (empty .namespaceSelector | ternary list (list "namespaces")) }}
+{{- end }}{{ end }}
 
-{{- if .Values.protection.gardener }}
+{{ include "holdfast.entry" (dict "root" $ "name" "rules.holdfast.dev" "closed" $closed
+  "conditions" (dict
+    "not-terminating" (printf "%s || request.operation == 'UPDATE' && (%s || %s)" $alive $isNamespace $bound)
+    "not-holdfasts-own" (printf "!%s" (include "holdfast.cel.own" .))
+    "not-an-eviction" $notEviction
+    "deletes-or-may-weaken" (printf "request.operation == 'DELETE' || %s\n|| %s\n|| %s"
+      (include "holdfast.cel.changed" "metadata.?labels") (include "holdfast.cel.confirms" .) (include "holdfast.cel.volumeChange" .)))) }}
+  {{- with $updated }}
+  rules:
+    {{- range uniq $deleted }}{{ if not (has . $roots) }}
+    {{- include "holdfast.resourceRule" (dict "resource" . "operation" "DELETE") | nindent 4 }}
+    {{- end }}{{ end }}
+    {{- range uniq $updated }}
+    {{- include "holdfast.resourceRule" (dict "resource" . "operation" "UPDATE") | nindent 4 }}
+    {{- end }}
+  {{- end }}
+
+{{- if $protection.gardener }}
 
 {{ include "holdfast.entry" (dict "root" $ "name" "crd-deletion-protection.resources.gardener.cloud" "gardener" true "closed" true "conditions" dict
   "objectRequirements" (list (dict "key" "gardener.cloud/deletion-protected" "operator" "In" "values" (list "true")))) }}
@@ -135,3 +143,9 @@ webhooks:
       operations: [DELETE]
       scope: "*"
 {{- end }}
+---
+{{- /* Holdfast fills this one from the rules. Helm renders it, so that it goes on a rollback or an uninstall. */}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  {{- include "holdfast.configurationMetadata" (dict "root" $ "suffix" "-runtime") | nindent 2 }}

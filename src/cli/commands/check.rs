@@ -168,7 +168,7 @@ impl Checked {
 
     fn print(&self) {
         let target = output::name(&self.kind, self.namespace.as_deref(), &self.name);
-        let message = &self.message;
+        let message = output::harmless(&self.message);
         match self.verdict {
             Verdict::Passes if message.is_empty() => println!("{target}: {GOOD}passes{GOOD:#}"),
             Verdict::Passes => println!("{target}: {GOOD}passes{GOOD:#} ({message})"),

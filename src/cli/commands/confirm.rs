@@ -6,26 +6,26 @@
 use std::collections::HashSet;
 use std::io::IsTerminal;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anstream::{eprint, println};
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::check::{self, Propagation, Verdict};
+use crate::cli::credentials::Credentials;
 use crate::cli::output::{self, Format, SHOWN};
 use crate::cli::selection;
 use crate::cli::session::{self, CONCURRENT_CALLS, Refused, Session};
-use crate::cli::survey;
 use crate::cli::target::Target;
 use crate::cluster::client::status_code;
-use crate::guard::confirmation::{self, Problem};
-use crate::guard::gardener;
-use crate::model::Level;
-use crate::model::{Annotations, Role};
+use crate::guard::{self, confirmation, gardener};
+use crate::model::{self, Annotations, Level, Object, Problem};
 use crate::report::causes::{self, Identity};
+use crate::report::commands;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -100,13 +100,20 @@ async fn needed_by(session: &Session, target: &Target) -> anyhow::Result<Vec<Cha
     // To the nanosecond, so that it differs from any that is there, and is reviewed.
     let trial = format!("{}@{}", object.uid(), Timestamp::now());
     let annotations = json!({ Annotations::CONFIRMATION: trial, Annotations::CONFIRMED_BY: null });
-    let (_, warnings) = session.patch(target, json!({ "annotations": annotations }), true).await?;
+    let tried = session.patch(target, json!({ "annotations": annotations }), true).await;
+    let (_, mut warnings) = tried.map_err(|error| with_way_out(error, &object))?;
 
-    let by_gardener = gardener::covers(&object, &target.resource.version);
     let mut levels = vec![Level::Single, Level::Dual, Level::Gardener];
-    levels.retain(|&level| warnings.contains(&causes::needs(level)) || by_gardener && level == Level::Gardener);
-    if !warnings.iter().any(|warning| warning.starts_with(causes::REVIEWED)) {
-        levels.extend(survey::levels_to_confirm(session, &object).await);
+    levels.retain(|&level| warnings.contains(&causes::needs(level)));
+    let reviewed = warnings.iter().any(|warning| warning == causes::REVIEWED);
+    warnings.retain(|warning| warning != causes::REVIEWED && levels.iter().all(|&it| *warning != causes::needs(it)));
+    // The server reviews nothing of an exempt user.
+    if !reviewed {
+        (levels, warnings) = Credentials::of(session).await.confirming(&object).await;
+    }
+    warnings.iter().for_each(output::warning);
+    if gardener::covers(&object) && !levels.contains(&Level::Gardener) {
+        levels.push(Level::Gardener);
     }
     if levels.is_empty() {
         output::warning(format_args!(
@@ -119,14 +126,16 @@ async fn needed_by(session: &Session, target: &Target) -> anyhow::Result<Vec<Cha
 
 /// The confirmations that stand between the user and deleting `target`. Clears `complete` if there are more.
 async fn blocking(session: &Session, target: &Target, complete: &mut bool) -> anyhow::Result<Vec<Change>> {
-    if Role::of(&target.resource.name) == Role::Namespace
-        && let Ok(Some(namespace)) = session.get(target).await
-        && namespace.is_terminating()
+    // Deleting it again is not reviewed, so the server cannot say what holds it up.
+    if let Ok(Some(root)) = session.get(target).await
+        && root.is_terminating()
     {
-        let needed = survey::holding_up(session, &namespace).await?.into_iter();
-        return Ok(needed
-            .map(|(it, level)| Change { object: it.as_ref().into(), confirmation: Some(level) })
-            .collect());
+        let credentials = Credentials::of(session).await;
+        let facts = credentials.below(&root).await;
+        let needed = guard::holding_up(&credentials.policy, &Arc::new(root), &facts.graph, Timestamp::now());
+        let change =
+            |(object, level): (Arc<Object>, _)| Change { object: object.as_ref().into(), confirmation: Some(level) };
+        return Ok(needed.into_iter().map(change).collect());
     }
     let checked = check::check(session, target, Propagation::Background).await;
     checked.warnings.iter().for_each(output::warning);
@@ -144,8 +153,12 @@ async fn blocking(session: &Session, target: &Target, complete: &mut bool) -> an
 /// The confirmations to take back.
 async fn confirmed(session: &Session, target: &Target, cascade: bool) -> anyhow::Result<Vec<Change>> {
     let (root, _) = session.patch(target, json!({}), true).await?;
-    let mut objects = if cascade { survey::destroyed_with(session, root).await? } else { vec![root.into()] };
-    objects.retain(|it| it.metadata.annotations.confirmation.is_some() || gardener::check(it).is_ok());
+    // A dry run cannot tell: it names only the unconfirmed.
+    let facts = if cascade { Credentials::of(session).await.below(&root).await } else { Default::default() };
+    let root = Arc::new(root);
+    let mut objects: Vec<_> = facts.graph.cascade(&root, model::Propagation::UnderWay).objects().collect();
+    objects.extend(facts.graph.get(root.uid()).and_then(|volume| facts.graph.claim_of(volume)));
+    objects.retain(|it| it.metadata.annotations.confirmation.is_some() || confirmation::check_gardeners(it).is_ok());
     Ok(objects.iter().map(|object| Change { object: object.as_ref().into(), confirmation: None }).collect())
 }
 
@@ -182,7 +195,10 @@ async fn apply(session: &Session, changes: &[Change]) -> anyhow::Result<()> {
         let metadata =
             json!({ "uid": change.object.uid, "annotations": change.annotations(&username, Timestamp::now()) });
         match session.patch(&target, metadata, false).await {
-            Err(error) if !is_gone(&error) => {
+            Err(mut error) if !is_gone(&error) => {
+                if let Ok((object, _)) = session.patch(&target, json!({}), true).await {
+                    error = with_way_out(error, &object);
+                }
                 Err(error.context(format!("stopped at {target}, after {} of {}", progress.position(), changes.len())))
             }
             _ => {
@@ -192,6 +208,13 @@ async fn apply(session: &Session, changes: &[Change]) -> anyhow::Result<()> {
         }
     };
     stream::iter(changes).map(write).buffer_unordered(CONCURRENT_CALLS).try_collect().await
+}
+
+fn with_way_out(error: anyhow::Error, object: &Object) -> anyhow::Error {
+    match commands::make_room(object) {
+        Some(command) => anyhow!("{error:#}. To make room for the confirmation, run: {command}"),
+        None => error,
+    }
 }
 
 fn is_gone(error: &anyhow::Error) -> bool {

@@ -7,13 +7,11 @@ use anstream::print;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::cli::credentials::Credentials;
 use crate::cli::output::{self, Format};
 use crate::cli::session::{self, Session};
-use crate::cli::survey::{self, Findings, Protected};
-use crate::guard::Protection;
-use crate::guard::confirmation::{self, Occasion, Problem};
-use crate::model::Object;
-use crate::model::{GroupResource, Level, Mode};
+use crate::guard::{confirmation, gardener};
+use crate::model::{Actor, GroupResource, Level, Mode, Object, Problem, Protection};
 use crate::report::causes::Identity;
 
 #[derive(clap::Args)]
@@ -63,14 +61,17 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
     if namespace.is_some() {
         session.require_namespace().await?;
     }
-    let findings = survey::protected(&session, namespace, |it| it.namespaced || args.all_namespaces).await?;
+    let credentials = Credentials::of(&session).await;
+    let (objects, facts) = credentials.protected(namespace).await?;
     let aggregated = aggregated_groups(&session).await;
 
-    let mut rows = Vec::new();
-    for Protected { object, protections } in &findings.objects {
-        rows.extend(
-            protections.iter().map(|protection| Row::new(object, protection, &findings, &aggregated, Timestamp::now())),
-        );
+    let (policy, now, mut rows) = (&credentials.policy, Timestamp::now(), Vec::new());
+    for object in &objects {
+        // The strictest of Holdfast's, and Gardener's: each has its own confirmation.
+        let holdfasts = policy.protections(object, facts.graph.namespace_labels(object));
+        let strictest = holdfasts.into_iter().max_by_key(|it| (it.mode, it.level));
+        let protections = strictest.into_iter().chain(gardener::protection_of(policy, object));
+        rows.extend(protections.map(|protection| Row::new(object, &protection, &credentials, &aggregated, now)));
     }
     rows.sort_by(|a, b| (&a.object.namespace, &a.object).cmp(&(&b.object.namespace, &b.object)));
 
@@ -102,12 +103,12 @@ impl Row {
     fn new(
         object: &Object,
         protection: &Protection,
-        findings: &Findings,
+        credentials: &Credentials,
         aggregated: &HashSet<String>,
         now: Timestamp,
     ) -> Self {
-        let ttl = findings.policy.confirmation_ttl().signed();
-        let checked = Occasion::new("", now, ttl).check(object, protection.level);
+        let ttl = credentials.policy.confirmation_ttl().signed();
+        let checked = credentials.policy.check_confirmation(object, protection.level, &Actor::default(), now);
         let given =
             confirmation::given_at(object).ok().filter(|_| checked.is_ok() && protection.level != Level::Gardener);
         let annotations = &object.metadata.annotations;
@@ -126,7 +127,7 @@ impl Row {
             enforcement: match protection.mode {
                 _ if object.resource.group == "admissionregistration.k8s.io" => Enforcement::Unenforceable,
                 _ if aggregated.contains(&object.resource.group) => Enforcement::MaybeUnenforceable,
-                _ if findings.assumed => Enforcement::Unknown,
+                _ if credentials.assumed.is_some() => Enforcement::Unknown,
                 Mode::Enforce => Enforcement::Enforce,
                 Mode::Warn => Enforcement::Warn,
             },

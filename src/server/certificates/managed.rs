@@ -7,13 +7,12 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use futures::{Stream, StreamExt, stream};
+use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::{ValidatingWebhook, ValidatingWebhookConfiguration};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
-use kube::runtime::watcher;
 use kube::{Api, Client};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
@@ -23,8 +22,9 @@ use super::plan::{Adoption, Change, Serving, Situation, Terms};
 use super::stored::Stored;
 use super::tls::Tls;
 use super::x509::Certificate;
-use crate::cluster::backoff::{Backoff, paced};
-use crate::cluster::client::{describe, status_code, within};
+use crate::cluster::backoff::Backoff;
+use crate::cluster::changes::changes;
+use crate::cluster::client::{describe, within, won};
 use crate::guard::Installation;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -206,26 +206,6 @@ impl Managed {
 
 fn ca_bundle(entry: &ValidatingWebhook) -> &[u8] {
     entry.client_config.ca_bundle.as_ref().map_or(&[], |bundle| &bundle.0)
-}
-
-/// Ticks when the object may have changed. Errors are left to the reads, which meet them too.
-fn changes<K>(api: Api<K>, name: String) -> impl Stream<Item = ()>
-where
-    K: kube::Resource + Clone + std::fmt::Debug + serde::de::DeserializeOwned + Send + 'static,
-{
-    let only = watcher::Config::default().fields(&format!("metadata.name={name}"));
-    // Each attempt to list begins with `Init`, which is no news.
-    let is_news = |event: watcher::Event<K>| (!matches!(event, watcher::Event::Init)).then_some(());
-    paced(watcher(api, only)).filter_map(move |event| std::future::ready(event.ok().and_then(is_news)))
-}
-
-/// Whether a write went through. Losing a race is no error.
-fn won<T>(action: &str, outcome: kube::Result<T>) -> anyhow::Result<bool> {
-    match outcome {
-        Ok(_) => Ok(true),
-        Err(error) if status_code(&error) == Some(409) => Ok(false),
-        Err(error) => Err(failure(action, &error)),
-    }
 }
 
 fn failure(action: &str, error: &kube::Error) -> anyhow::Error {

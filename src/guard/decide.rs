@@ -1,0 +1,58 @@
+//! The one answer to "what is at stake in this request?".
+
+use jiff::Timestamp;
+
+use super::policy::Policy;
+use super::{deletion, gaps, gardener, update, volume};
+use crate::model::{Change, Decision, Deletion, Facts, GroupResource, Operation, Review, Role, Route};
+
+/// Whether deleting an object of this resource is allowed unseen, if it has no label and nothing hangs on it.
+/// That is nearly every deletion, and it spares them being decoded.
+pub fn needs_no_look(policy: &Policy, resource: &GroupResource) -> bool {
+    Role::of(resource) == Role::Plain && policy.rules_for(resource).next().is_none() && !gardener::names(resource)
+}
+
+/// Why a request is not judged at all.
+pub(super) fn unjudged(policy: &Policy, review: &Review) -> Option<&'static str> {
+    match review.route {
+        _ if policy.exempts(&review.actor) => Some("the user is exempt"),
+        Route::Gardener if review.operation != Operation::Delete => Some("operation is not DELETE"),
+        Route::Gardener if !gardener::judges(&review.subject.resource, &review.version) => {
+            Some("resource is not deletion-protected")
+        }
+        _ => None,
+    }
+}
+
+pub fn decide(policy: &Policy, review: &Review, facts: &Facts, now: Timestamp) -> Decision {
+    let mut decision = match (unjudged(policy, review), &review.change) {
+        (Some(reason), _) => Decision { unjudged: Some(reason), ..Decision::default() },
+        (_, Change::Nothing) => Decision::default(),
+        (_, Change::Undecodable(cause)) => Decision { failure: Some(cause.clone()), ..Decision::default() },
+        (_, Change::Create) => volume::judge_creation(policy, &review.subject, &facts.graph),
+        (_, Change::Update(new)) => update::judge(policy, review, new, &facts.graph, now),
+        (_, Change::Delete(deletion)) => judge_deletion(policy, review, *deletion, facts, now),
+    };
+    gaps::weigh(policy, review, facts, now, &mut decision);
+    decision.quiet |= match review.route {
+        Route::Enforce => true,
+        // Gardener's entry gets the same request, and reports all but a failure.
+        Route::General => gardener::applies(policy, review) && decision.failure.is_none(),
+        Route::Gardener => false,
+    };
+    decision
+}
+
+/// When two entries deny, the API server passes on either answer. So each tells all that stands in the way.
+fn judge_deletion(policy: &Policy, review: &Review, deletion: Deletion, facts: &Facts, now: Timestamp) -> Decision {
+    let mut decision = gardener::judge(policy, review, facts);
+    if decision.unjudged.is_some() {
+        return decision;
+    }
+    if !review.subject.name().is_empty() {
+        decision.merge(deletion::judge(policy, review, deletion, facts, now));
+    } else if review.route != Route::Gardener {
+        decision.failure = Some("cannot decode the object: it has no name".to_owned());
+    }
+    decision
+}

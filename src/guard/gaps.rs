@@ -1,0 +1,125 @@
+//! What a failed read means for a decision: a refusal where something could be lost by it, and otherwise a warning.
+
+use jiff::Timestamp;
+
+use super::policy::Policy;
+use super::update;
+use crate::model::{
+    Change, Decision, Facts, Gap, GroupResource, Level, Mode, Need, Obstacle, Outcome, Protection, Review, Role, Route,
+    Source, Warning,
+};
+
+enum Meaning {
+    Nothing,
+    /// Whatever is protected there still has its own review.
+    LeftOut,
+    /// Only rules on trial could object.
+    OnlyTrials,
+    /// Nobody can look, so the CRD's own confirmation must do.
+    NeedsConfirmation,
+    CannotTell,
+}
+
+pub fn weigh(policy: &Policy, review: &Review, facts: &Facts, now: Timestamp, decision: &mut Decision) {
+    let mut left_out = Vec::new();
+    for gap in &facts.gaps {
+        let why = || match gap.need {
+            Need::Collection(_) => format!("cannot list {}: {}", gap.what, gap.cause),
+            _ => format!("cannot read {}: {}", gap.what, gap.cause),
+        };
+        match meaning(policy, review, facts, gap) {
+            Meaning::Nothing => {}
+            Meaning::LeftOut => left_out.push(gap.what.clone()),
+            Meaning::OnlyTrials => decision.warnings.push(Warning::MoreAtStake(why())),
+            Meaning::NeedsConfirmation => {
+                let source = Source::Unlisted(gap.cause.clone());
+                let protection = Protection { source, level: Level::Single, mode: policy.mode(), cascade: false };
+                let check = |level| policy.check_confirmation(&review.subject, level, &review.actor, now);
+                decision.weigh(&review.subject, &[protection], check, Vec::new);
+                left_out.push(gap.what.clone());
+            }
+            Meaning::CannotTell if decision.outcome() == Outcome::Denied => {
+                decision.warnings.push(Warning::MoreAtStake(why()))
+            }
+            // Gardener's webhook reads nothing else. The general entry gets the same request, and refuses it.
+            Meaning::CannotTell if review.route == Route::Gardener && !matches!(gap.need, Need::Collection(_)) => {
+                decision.quiet = true;
+            }
+            Meaning::CannotTell => {
+                decision
+                    .failure
+                    .get_or_insert_with(|| format!("Holdfast cannot tell what this would destroy: {}", why()));
+            }
+        }
+    }
+    if !left_out.is_empty() {
+        left_out.sort();
+        left_out.dedup();
+        decision.warnings.push(Warning::LeftOut(left_out));
+    }
+}
+
+fn meaning(policy: &Policy, review: &Review, facts: &Facts, gap: &Gap) -> Meaning {
+    let subject = &review.subject;
+    match (&gap.need, &review.change) {
+        // Unknown labels count as matching, and an unknown admission as none: neither can let anything go.
+        (Need::Admitted(_) | Need::Installed, _) | (Need::Owner(_), Change::Update(_)) => Meaning::Nothing,
+        (Need::Namespace(_) | Need::Owner(_), _) => Meaning::LeftOut,
+        // Every new volume of a provisioner comes this way.
+        (_, Change::Create) if policy.protections(subject, None).is_empty() => Meaning::LeftOut,
+        (Need::Dependents, _) if gap.obstacle == Obstacle::Behind => Meaning::LeftOut,
+        (Need::Dependents, _) if facts.strictest_dependent == Some(Mode::Warn) => Meaning::OnlyTrials,
+        (Need::Listing(..), Change::Update(new))
+            if update::rules_left(policy, subject, new).all(|rule| rule.mode == Mode::Warn) =>
+        {
+            Meaning::OnlyTrials
+        }
+        _ if gap.held_protected => Meaning::CannotTell,
+        (Need::Contents(_), _) => {
+            let holds_data = Role::of(&GroupResource::from_name(&gap.what)) != Role::Plain;
+            match gap.obstacle {
+                Obstacle::ApiDown => Meaning::LeftOut,
+                Obstacle::Forbidden if !holds_data => Meaning::LeftOut,
+                _ => Meaning::CannotTell,
+            }
+        }
+        (Need::Instances(_), _) if gap.obstacle == Obstacle::BrokenDefinition => Meaning::NeedsConfirmation,
+        _ => Meaning::CannotTell,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::guard::examples::{deleting, facts, judge, object};
+    use crate::model::Object;
+
+    fn outcome(root: &Object, need: &Need, what: &str, obstacle: Obstacle, held_protected: bool) -> (Outcome, usize) {
+        let mut facts = facts([root]);
+        facts.gaps.push(Gap { need: need.clone(), what: what.into(), obstacle, cause: "no".into(), held_protected });
+        let decision = judge("", &deleting("alice", root), &facts);
+        (decision.outcome(), decision.warnings.len())
+    }
+
+    #[test]
+    fn a_namespace_passes_with_a_warning_only_where_an_object_still_has_its_own_review() {
+        let (root, need) = (&object("namespaces", "a"), &Need::Contents("a".into()));
+        for obstacle in [Obstacle::Forbidden, Obstacle::ApiDown] {
+            assert_eq!(outcome(root, need, "services", obstacle, false), (Outcome::Allowed, 1));
+            assert_eq!(outcome(root, need, "services", obstacle, true).0, Outcome::Failed);
+        }
+        assert_eq!(outcome(root, need, "persistentvolumeclaims", Obstacle::Forbidden, false).0, Outcome::Failed);
+        assert_eq!(outcome(root, need, "services", Obstacle::Failed, false).0, Outcome::Failed);
+    }
+
+    #[test]
+    fn a_confirmation_lifts_blindness_only_for_a_broken_crd_that_held_nothing_protected() {
+        let crd = object("customresourcedefinitions.apiextensions.k8s.io", "things.example.com");
+        let need = &Need::Instances(GroupResource::from_name(crd.name()));
+        let confirmed = crd.clone().confirmed(0);
+        assert_eq!(outcome(&crd, need, "things", Obstacle::BrokenDefinition, false).0, Outcome::Denied);
+        assert_eq!(outcome(&confirmed, need, "things", Obstacle::BrokenDefinition, false), (Outcome::Confirmed, 1));
+        assert_eq!(outcome(&confirmed, need, "things", Obstacle::BrokenDefinition, true).0, Outcome::Failed);
+        assert_eq!(outcome(&confirmed, need, "things", Obstacle::Forbidden, false).0, Outcome::Failed);
+    }
+}

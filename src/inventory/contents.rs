@@ -1,0 +1,234 @@
+//! Lists what is protected in a namespace or under a CRD.
+//!
+//! A namespace takes one list for each resource, so reviews that wait at the same time share a round of lists. A
+//! review joins only a round that starts after it arrived, so a label set a moment ago counts.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep};
+
+use super::definitions::Definition;
+use super::live::{CALLS_FOR_A_PAGE, CONCURRENT_CALLS, Live, gap};
+use super::shared::Shared;
+use crate::cluster::client::{describe, status_code};
+use crate::cluster::discovery::Resource;
+use crate::model::{Facts, Gap, GroupResource, Need, Object, Obstacle, Role};
+
+/// In a burst, the next round waits until no review has arrived for this long, but no longer than [`LONGEST_WAIT`].
+const LULL: Duration = Duration::from_millis(250);
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Default)]
+struct Found {
+    objects: Vec<Arc<Object>>,
+    gaps: Vec<Gap>,
+}
+
+#[derive(Default)]
+pub struct Rounds(Mutex<Queue>);
+
+#[derive(Default)]
+struct Queue {
+    waiting: Vec<(String, oneshot::Sender<Found>)>,
+    running: bool,
+}
+
+impl Rounds {
+    pub async fn contents(self: &Arc<Self>, shared: &Arc<Shared>, namespace: &str, facts: &mut Facts) {
+        let (sender, found) = oneshot::channel();
+        {
+            let mut queue = self.0.lock();
+            queue.waiting.push((namespace.to_owned(), sender));
+            // A task of its own, since the review that starts a round may give up before the others do.
+            if !std::mem::replace(&mut queue.running, true) {
+                tokio::spawn(self.clone().run(shared.clone()));
+            }
+        }
+        match found.await {
+            Ok(Found { objects, gaps }) => {
+                objects.into_iter().for_each(|object| facts.graph.insert(object));
+                facts.gaps.extend(gaps);
+            }
+            Err(error) => {
+                let need = Need::Contents(namespace.to_owned());
+                facts.gaps.push(gap(&need, namespace, &kube::Error::Service(error.into())));
+            }
+        }
+    }
+
+    /// Runs rounds until nobody waits.
+    async fn run(self: Arc<Self>, shared: Arc<Shared>) {
+        loop {
+            let mut waiting = std::mem::take(&mut self.0.lock().waiting);
+            waiting.retain(|(_, sender)| !sender.is_closed());
+            let found = round(&shared, waiting.iter().map(|(namespace, _)| namespace.clone()).collect()).await;
+            for (namespace, sender) in waiting {
+                let _ = sender.send(found[&namespace].clone());
+            }
+
+            let mut arrived = {
+                let mut queue = self.0.lock();
+                queue.running = !queue.waiting.is_empty();
+                queue.waiting.len()
+            };
+            if arrived == 0 {
+                return;
+            }
+            let latest = Instant::now() + LONGEST_WAIT;
+            loop {
+                sleep(LULL).await;
+                let before = std::mem::replace(&mut arrived, self.0.lock().waiting.len());
+                if arrived == before || Instant::now() >= latest {
+                    break;
+                }
+            }
+        }
+    }
+}
+
+async fn round(shared: &Shared, namespaces: Vec<String>) -> HashMap<String, Found> {
+    let mut found: HashMap<_, _> = namespaces.into_iter().map(|name| (name, Found::default())).collect();
+    // A CRD installed a moment ago may have protected instances already.
+    let catalog = match shared.discover().await {
+        Ok(catalog) => catalog,
+        Err(error) => {
+            for (namespace, found) in &mut found {
+                let failed = gap(&Need::Contents(namespace.clone()), "the cluster's APIs", &error);
+                found.gaps.push(Gap { obstacle: Obstacle::Failed, ..failed });
+            }
+            return found;
+        }
+    };
+    let live = shared.live(&catalog);
+    let holds_contents = |it: &&Arc<Resource>| live.reads(it) && (it.namespaced || Role::of(&it.name) == Role::Volume);
+    let (mut everywhere, mut one_by_one): (Vec<_>, Vec<_>) =
+        catalog.resources.iter().filter(holds_contents).partition(|it| found.len() > 1 || !it.namespaced);
+
+    let pages =
+        |resource: &Resource| if resource.namespaced { found.len().div_ceil(CALLS_FOR_A_PAGE) } else { usize::MAX };
+    let lists = everywhere
+        .drain(..)
+        .map(|it| (it, pages(it)))
+        .map(|(resource, pages)| async move { (resource, live.protected_within(resource, None, pages).await) });
+    let mut lists = stream::iter(lists.collect::<Vec<_>>()).buffer_unordered(CONCURRENT_CALLS);
+    let mut failures = Vec::new();
+    while let Some((resource, listed)) = lists.next().await {
+        match listed {
+            Ok(Some(objects)) => deal(objects, &mut found),
+            Err(error) if !resource.namespaced || matches!(status_code(&error), None | Some(401 | 403 | 503)) => {
+                let error = Arc::new(error);
+                failures.extend(found.keys().map(|namespace| (namespace.clone(), resource, error.clone())));
+            }
+            // The list is long, or fails for objects that may be in other namespaces.
+            Ok(None) | Err(_) => one_by_one.push(resource),
+        }
+    }
+
+    let pairs = one_by_one.into_iter().flat_map(|it| found.keys().map(move |namespace| (namespace.clone(), it)));
+    let lists = pairs.map(|(namespace, resource)| async move {
+        (list_served(shared, live, resource, &namespace).await, namespace, resource)
+    });
+    let mut lists = stream::iter(lists.collect::<Vec<_>>()).buffer_unordered(CONCURRENT_CALLS);
+    while let Some((listed, namespace, resource)) = lists.next().await {
+        match listed {
+            Ok(objects) => deal(objects, &mut found),
+            Err(error) => failures.push((namespace, resource, Arc::new(error))),
+        }
+    }
+
+    let index = shared.index.read();
+    let is_down = |group: &str| catalog.unavailable.iter().any(|api| GroupResource::group_of(api) == group);
+    for (namespace, resource, error) in failures {
+        let mut failed = gap(&Need::Contents(namespace.clone()), &resource.name, &error);
+        let aggregated = !index.is_defined(&resource.name) && !resource.name.group.is_empty();
+        if aggregated && (is_down(&resource.name.group) || status_code(&error) == Some(503)) {
+            failed.obstacle = Obstacle::ApiDown;
+        }
+        failed.held_protected = index.holds_protected(Some(&namespace), |it| *it == resource.name);
+        found.entry(namespace).or_default().gaps.push(failed);
+    }
+    for api in &catalog.unavailable {
+        let is_unlisted = |it: &GroupResource| it.group == GroupResource::group_of(api) && catalog.get(it).is_none();
+        for (namespace, found) in &mut found {
+            found.gaps.push(Gap {
+                need: Need::Contents(namespace.clone()),
+                what: api.clone(),
+                obstacle: Obstacle::ApiDown,
+                cause: "its APIService is unavailable".to_owned(),
+                held_protected: index.holds_protected(Some(namespace), is_unlisted),
+            });
+        }
+    }
+    found
+}
+
+/// Hands each object to its namespace, and each volume to that of the claim that would erase it.
+fn deal(objects: Vec<Object>, found: &mut HashMap<String, Found>) {
+    for object in objects {
+        let namespace = object.namespace().or(object.erased_with().map(|claim| claim.namespace.as_str()));
+        if let Some(found) = namespace.and_then(|namespace| found.get_mut(namespace)) {
+            found.objects.push(Arc::new(object));
+        }
+    }
+}
+
+/// "Not found" means no objects only if no CRD says otherwise: a starting API server says it too.
+async fn list_served(
+    shared: &Shared,
+    live: Live<'_>,
+    resource: &Arc<Resource>,
+    namespace: &str,
+) -> kube::Result<Vec<Object>> {
+    match live.protected(resource, Some(namespace)).await {
+        Err(error) if status_code(&error) == Some(404) => match Definition::read(&shared.client, &resource.name).await?
+        {
+            Definition::Served { resource, .. } => live.protected(&Arc::new(resource), Some(namespace)).await,
+            // The namespace controller cannot see what is not served either.
+            Definition::Absent | Definition::Unserved => Ok(Vec::new()),
+        },
+        listed => listed,
+    }
+}
+
+/// Kubernetes destroys a CRD's instances without asking any webhook, so this is the only look that they get.
+pub async fn instances(shared: &Shared, name: &GroupResource, facts: &mut Facts) {
+    if !shared.policy.watches(name) {
+        return;
+    }
+    let (catalog, need) = (shared.catalog.load_full(), Need::Instances(name.clone()));
+    let live = shared.live(&catalog);
+    // Reading the CRD costs more than the list. It is needed only if the CRD is new, or something is wrong.
+    let known = catalog.get(name);
+    let mut listed = match known {
+        Some(resource) => Some(live.protected(resource, None).await),
+        None => None,
+    };
+    let mut broken = None;
+    if !matches!(listed, Some(Ok(_))) {
+        match Definition::read(&shared.client, name).await {
+            Ok(Definition::Absent) => return,
+            Ok(Definition::Unserved) => broken = Some("it serves no version".to_owned()),
+            Ok(Definition::Served { resource, converts }) => {
+                if known.is_none_or(|known| known.version != resource.version) {
+                    listed = Some(live.protected(&Arc::new(resource), None).await);
+                }
+                let error = listed.as_ref().and_then(|listed| listed.as_ref().err());
+                broken = error.filter(|it| converts && !matches!(status_code(it), Some(401 | 403))).map(describe);
+            }
+            Err(error) => listed = Some(Err(error)),
+        }
+    }
+    let failed = match (broken, listed) {
+        (Some(cause), _) => {
+            Gap { need, what: name.to_string(), obstacle: Obstacle::BrokenDefinition, cause, held_protected: false }
+        }
+        (None, Some(Err(error))) => gap(&need, name, &error),
+        (None, listed) => return facts.extend(listed.into_iter().flatten().flatten()),
+    };
+    facts.gaps.push(Gap { held_protected: shared.index.read().holds_protected(None, |it| it == name), ..failed });
+}

@@ -1,0 +1,50 @@
+//! The annotations that Holdfast reads. The others are dropped: some hold whole objects.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+/// The API server's limit on all of an object's annotations, less what a signed confirmation takes.
+const ROOM: usize = (256 << 10) - 400;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "BTreeMap<String, String>")]
+pub struct Annotations {
+    pub reason: Option<String>,
+    pub confirmation: Option<String>,
+    pub confirmed_by: Option<String>,
+    pub gardener_confirmation: Option<String>,
+    /// The key of the largest annotation, if together they may leave no room for a confirmation.
+    pub crowded_by: Option<String>,
+}
+
+impl Annotations {
+    pub const REASON: &str = "holdfast.dev/reason";
+    pub const CONFIRMATION: &str = "holdfast.dev/confirm-deletion";
+    pub const CONFIRMED_BY: &str = "holdfast.dev/confirmed-by";
+    pub const GARDENER_CONFIRMATION: &str = "confirmation.gardener.cloud/deletion";
+}
+
+impl From<BTreeMap<String, String>> for Annotations {
+    fn from(mut all: BTreeMap<String, String>) -> Self {
+        let (confirmation, confirmed_by) = (all.remove(Self::CONFIRMATION), all.remove(Self::CONFIRMED_BY));
+        let size: usize = all.iter().map(|(key, value)| key.len() + value.len()).sum();
+        let largest = all.iter().max_by_key(|(_, value)| value.len()).filter(|_| size > ROOM);
+        Self {
+            crowded_by: largest.map(|(key, _)| key.clone()),
+            reason: all.remove(Self::REASON),
+            gardener_confirmation: all.remove(Self::GARDENER_CONFIRMATION),
+            confirmation,
+            confirmed_by,
+        }
+    }
+}
+
+/// Reads another project's annotation as Go's `strconv.ParseBool` does.
+pub fn parse_bool(text: &str) -> Option<bool> {
+    match text {
+        "1" | "t" | "T" | "TRUE" | "true" | "True" => Some(true),
+        "0" | "f" | "F" | "FALSE" | "false" | "False" => Some(false),
+        _ => None,
+    }
+}

@@ -1,0 +1,107 @@
+//! What a decision needs to know of the cluster, and what became known. A failed read is a fact too.
+
+use std::collections::HashSet;
+use std::hash::Hasher;
+use std::sync::Arc;
+
+use super::graph::Graph;
+use super::object::{Object, Parent};
+use super::protection::Mode;
+use super::resource::GroupResource;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Need {
+    Namespace(String),
+    Owner(Parent),
+    /// A volume's claim, or whichever claim has its name now.
+    Claim(Parent),
+    Volume(String),
+    /// The protected objects in a namespace, and the protected volumes of its claims.
+    Contents(String),
+    /// The protected objects of one resource in a namespace.
+    Listing(GroupResource, String),
+    /// The protected instances of a CRD.
+    Instances(GroupResource),
+    /// Whatever is protected and hangs on the objects that are known so far, and all that is between.
+    Dependents,
+    Collection(Collection),
+    /// The admitted deletions that take the object with this UID.
+    Admitted(String),
+    /// Whether Holdfast's webhook configuration exists.
+    Installed,
+}
+
+/// Every object that a DELETECOLLECTION could take under Gardener's protection.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Collection {
+    pub resource: GroupResource,
+    pub version: String,
+    pub kind: String,
+    pub namespace: Option<String>,
+    pub user: String,
+    pub dry_run: bool,
+}
+
+#[derive(Default)]
+pub struct Facts {
+    pub graph: Graph,
+    pub asked: HashSet<Need>,
+    pub gaps: Vec<Gap>,
+    /// The strictest mode in which anything that [`Need::Dependents`] set out to read may block.
+    pub strictest_dependent: Option<Mode>,
+    pub collection: Option<Vec<Arc<Object>>>,
+    pub admitted: Vec<Arc<Admitted>>,
+    pub uninstalled: bool,
+}
+
+impl Facts {
+    pub fn extend(&mut self, objects: impl IntoIterator<Item = Object>) {
+        objects.into_iter().for_each(|object| self.graph.insert(Arc::new(object)));
+    }
+}
+
+/// Part of a need that could not be met.
+#[derive(Clone, Debug)]
+pub struct Gap {
+    pub need: Need,
+    /// A resource, or an API as `group/version`.
+    pub what: String,
+    pub obstacle: Obstacle,
+    pub cause: String,
+    /// When it could last be read, it held something protected that this request would reach.
+    pub held_protected: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    Forbidden,
+    /// An aggregated API does not answer.
+    ApiDown,
+    /// A CRD serves no version, or its conversion webhook does not answer.
+    BrokenDefinition,
+    /// A watch has lost touch, so the newest owner references may be unknown.
+    Behind,
+    /// Anything else, such as a timeout.
+    Failed,
+}
+
+/// The objects that one admitted deletion takes on its way to what was confirmed for it, as digests of their UIDs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Admitted(pub HashSet<u64>);
+
+impl Admitted {
+    pub fn of<'a>(uids: impl IntoIterator<Item = &'a str>) -> Self {
+        Self(uids.into_iter().map(digest).collect())
+    }
+
+    pub fn takes(&self, uid: &str) -> bool {
+        self.0.contains(&digest(uid))
+    }
+}
+
+/// Digests are stored, so the function must not change between releases, as the standard library's may.
+fn digest(uid: &str) -> u64 {
+    let mut hasher = fnv::FnvHasher::default();
+    hasher.write(uid.as_bytes());
+    hasher.finish()
+}

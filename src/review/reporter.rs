@@ -1,0 +1,131 @@
+//! Makes decisions visible, since Helm and the garbage collector hide them: a metric, a log line and an Event.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use prometheus_client::encoding::EncodeLabelSet;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+
+use crate::cluster::events::{Event, Events, Severity};
+use crate::guard::Policy;
+use crate::model::{Act, Decision, LABEL, Outcome, Review, Source};
+use crate::report::wording;
+use crate::server::metrics::Metrics;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Labels {
+    operation: &'static str,
+    verdict: &'static str,
+    rule: Cow<'static, str>,
+    dry_run: bool,
+}
+
+pub struct Reporter {
+    events: Events,
+    reviews: Family<Labels, Counter>,
+    /// The series of the usual review, and of its dry run, kept at hand.
+    ordinary: [Counter; 2],
+    duration: Histogram,
+}
+
+impl Reporter {
+    pub fn new(policy: &Policy, events: Events, metrics: &Metrics) -> Self {
+        let reviews: Family<Labels, Counter> =
+            metrics.register("reviews", "Admission reviews, by verdict and deciding rule", Family::default());
+        let series = |verdict, rule: &str, dry_run| {
+            reviews.get_or_create_owned(&Labels { operation: "DELETE", verdict, rule: rule.to_owned().into(), dry_run })
+        };
+        // A series that starts at 1 hides the first denial from increase().
+        for rule in policy.rules().iter().map(|rule| rule.name.as_str()).chain([LABEL, Source::Gardener.rule()]) {
+            series("denied", rule, false);
+        }
+        let ordinary = [false, true].map(|dry_run| series("allowed", "", dry_run));
+        let buckets = Histogram::new(exponential_buckets(0.000_1, 4.0, 9));
+        let duration = metrics.register("review_duration_seconds", "Time from a review's body to its answer", buckets);
+        Self { events, reviews, ordinary, duration }
+    }
+
+    pub fn took(&self, time: Duration) {
+        self.duration.observe(time.as_secs_f64());
+    }
+
+    pub fn ordinary_deletion(&self, dry_run: bool) {
+        self.ordinary[usize::from(dry_run)].inc();
+    }
+
+    pub fn malformed(&self, cause: &str) {
+        let labels = Labels { operation: "", verdict: "malformed", rule: "".into(), dry_run: false };
+        self.reviews.get_or_create(&labels).inc();
+        tracing::warn!(cause, "malformed review");
+    }
+
+    pub fn report(&self, review: &Review, decision: &Decision) {
+        if decision.quiet {
+            return;
+        }
+        let (outcome, Review { subject, actor, dry_run, .. }) = (decision.outcome(), review);
+        let (operation, verdict) = (review.operation.name(), outcome.word());
+        let rule = decision.deciding().filter(|_| outcome != Outcome::Failed).map_or("", |it| it.source.rule());
+        self.reviews
+            .get_or_create(&Labels { operation, verdict, rule: rule.to_owned().into(), dry_run: *dry_run })
+            .inc();
+
+        let (user, namespace, name) = (&*actor.username, subject.namespace(), subject.name());
+        let resource = || subject.resource.to_string();
+        if let Some(cause) = decision.failure.as_deref().filter(|_| outcome == Outcome::Failed) {
+            tracing::error!(user, resource = resource(), namespace, name, cause, "review failed");
+            return;
+        }
+        if decision.writes_confirmation && outcome != Outcome::Denied && !dry_run {
+            tracing::info!(user, resource = resource(), namespace, name, "wrote a confirmation");
+            let note = format!("{} confirmed the deletion of {subject}", user.escape_debug());
+            self.emit(review, Severity::Normal, "ConfirmationWritten", "Update", note);
+        }
+        let (severity, reasons) = match outcome {
+            Outcome::Allowed | Outcome::Failed => return,
+            Outcome::Denied => (Severity::Warning, ["DeletionDenied", "UpdateDenied"]),
+            Outcome::Warned => (Severity::Warning, ["DeletionWouldBeDenied", "UpdateWouldBeDenied"]),
+            Outcome::Confirmed => (Severity::Normal, ["DeletionConfirmed", "ProtectionWeakened"]),
+        };
+        let blockers = decision.deciding_blockers();
+        tracing::info!(
+            verdict,
+            user,
+            operation,
+            resource = resource(),
+            namespace,
+            name,
+            rule,
+            confirmed_by = wording::signers(decision),
+            blockers = blockers.len(),
+            blocker = blockers.first().map(|blocker| blocker.object.to_string()),
+            problem = blockers.first().map(|blocker| blocker.problem.code()),
+            dry_run,
+            "reviewed"
+        );
+        if !dry_run && !name.is_empty() {
+            let (reason, action) =
+                if decision.act == Act::Delete { (reasons[0], "Delete") } else { (reasons[1], "Update") };
+            self.emit(review, severity, reason, action, wording::note(user, subject, decision));
+        }
+    }
+
+    fn emit(&self, review: &Review, severity: Severity, reason: &'static str, action: &'static str, note: String) {
+        let subject = &review.subject;
+        let api_version = format!("{}/{}", subject.resource.group, review.version);
+        // `kubectl get events` prints the name as it is. The UID still tells which object it was.
+        let name = subject.name().replace(char::is_control, "\u{fffd}");
+        let regarding = ObjectReference {
+            api_version: Some(api_version.trim_start_matches('/').to_owned()),
+            kind: Some(subject.kind.clone()),
+            namespace: subject.namespace().map(str::to_owned),
+            name: Some(name),
+            uid: Some(subject.uid().to_owned()),
+            ..ObjectReference::default()
+        };
+        self.events.emit(Event { regarding, severity, reason, action, note });
+    }
+}
