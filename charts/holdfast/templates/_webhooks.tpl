@@ -8,6 +8,18 @@ annotations:
   admissions.enforcer/disabled: "true"
 {{- end }}
 
+{{/* Takes a configuration as YAML, and notes in it what its entries are, for src/registration/drift.rs to compare. */}}
+{{- define "holdfast.notingEntries" -}}
+{{- $configuration := fromYaml . }}
+{{- $entries := dict }}
+{{- range $configuration.webhooks }}
+{{- $scope := list (.rules | default list) (.objectSelector | default dict) (.matchConditions | default list) }}
+{{- $_ := set $entries .name (dict "closed" (eq .failurePolicy "Fail") "scope" (toRawJson $scope | sha256sum | trunc 8)) }}
+{{- end }}
+{{- $_ := set $configuration.metadata.annotations "holdfast.dev/entries" (toJson $entries) }}
+{{- toYaml $configuration }}
+{{- end }}
+
 {{/* One item of an entry's rules. Takes "resource" (plural.group) and "operation". */}}
 {{- define "holdfast.resourceRule" -}}
 {{- $name := splitn "." 2 .resource -}}

@@ -3,6 +3,7 @@ The floor: the entries that hold in any cluster. They are separate so that each 
 exclusive so that a request is reported once. src/registration copies from them, by name, to fill the second
 configuration. docs/architecture.md has the table.
 */ -}}
+{{- define "holdfast.floor" }}
 {{- $protection := include "holdfast.protection" . | fromJson }}
 {{- $roots := list "namespaces" "customresourcedefinitions.apiextensions.k8s.io" "persistentvolumeclaims" }}
 {{- $churn := list "pods" "replicasets.apps" "events" "events.events.k8s.io" "leases.coordination.k8s.io" "endpoints" "endpointslices.discovery.k8s.io" }}
@@ -143,6 +144,8 @@ webhooks:
       operations: [DELETE]
       scope: "*"
 {{- end }}
+{{- end }}
+{{ include "holdfast.floor" . | include "holdfast.notingEntries" }}
 ---
 {{- /* Holdfast fills this one from the rules. Helm renders it, so that it goes on a rollback or an uninstall. */}}
 apiVersion: admissionregistration.k8s.io/v1
