@@ -8,5 +8,6 @@ mod chart;
 mod commands;
 mod execution;
 mod faults;
+mod layers;
 mod quota;
 pub mod sandbox;
