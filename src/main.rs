@@ -13,6 +13,7 @@ mod registration;
 mod report;
 mod review;
 mod server;
+mod undo;
 mod webhook;
 
 fn main() -> std::process::ExitCode {

@@ -11,3 +11,4 @@ mod faults;
 mod layers;
 mod quota;
 pub mod sandbox;
+mod undo;

@@ -26,6 +26,20 @@ protection:
 # Kubernetes' own are built in, and so are those of Cilium, cert-manager and Velero.
 copiedLabels: []
 
+# Records deletions and keeps their volumes, for `holdfast undo`: see docs/undo.md.
+undo:
+  enabled: false
+  retention: 168h
+  # Of all records, in etcd.
+  maxSize: 64Mi
+  # As plural.group. `secrets` keeps deleted Secrets out of the records.
+  exclude: []
+  volumes:
+    # 0s keeps none.
+    retention: 72h
+    # A younger volume is erased as usual.
+    minAge: 24h
+
 # Each reconciler gets its rights only when enabled. With dryRun it writes nothing but Events.
 reconcilers:
   quotaExpiry:

@@ -33,14 +33,20 @@ use crate::server::listener::{Limits, Listener, Shutdown, Stats};
 use crate::server::metrics::Metrics;
 use crate::server::supervisor::{Parts, Signals};
 use crate::server::{Address, admin, listener_stats, standalone};
+use crate::undo::recorder::Recorder;
+use crate::undo::store::Store;
+use crate::undo::upkeep::warn_of_leftovers;
 use crate::webhook;
 
 const LISTENER: &str = "listener";
 const RECONCILERS: &str = "reconcilers";
 const EVENTS: &str = "Event publisher";
+const RECORDS: &str = "writer of records";
 
 /// The time that reconcilers and Events get to finish, beyond the listener's drain.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+/// Undo's last records come before those, and are worth a longer wait.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Settings {
     pub config: Config,
@@ -75,8 +81,10 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let probes = admin_listen.bind().await.with_context(|| format!("cannot listen on {admin_listen}"))?;
     let (address, admin_address) = (reviews.local_addr()?, probes.local_addr()?);
 
-    let in_cluster =
-        settings.tls_files.is_none() || config.reconcilers.any_enabled() || standalone::cluster_is_configured();
+    let in_cluster = settings.tls_files.is_none()
+        || config.reconcilers.any_enabled()
+        || config.undo.enabled
+        || standalone::cluster_is_configured();
     let client = if in_cluster { client::connect().await? } else { standalone::client() };
     let installation = Installation {
         namespace: settings.namespace.clone().unwrap_or_else(|| client.default_namespace().to_owned()),
@@ -84,7 +92,11 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         tls_secret: settings.tls_secret.clone(),
     };
     if settings.tls_files.is_none() {
-        let managed = Managed::new(client.clone(), installation.clone(), settings.certificate_lifetime, tls.clone())?;
+        let mut managed =
+            Managed::new(client.clone(), installation.clone(), settings.certificate_lifetime, tls.clone())?;
+        if config.undo.keeps_volumes() {
+            managed.publish_also_in(format!("{}-volumes", settings.name));
+        }
         parts.spawn("certificate renewal", managed.run().map(Ok));
     }
 
@@ -96,7 +108,10 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         Counter::default(),
     );
     let (events, publisher) = Events::new(client.clone(), identity, dropped);
-    let reviewer = Reviewer::new(inventory.clone());
+    let store = Store { client: client.clone(), namespace: installation.namespace.clone() };
+    let (recorder, writer) =
+        config.undo.enabled.then(|| Recorder::new(store.clone(), config.undo.clone(), &metrics)).unzip();
+    let reviewer = Reviewer::new(inventory.clone(), recorder.clone());
     let router = webhook::router(reviewer.clone(), Reporter::new(&policy, events.clone(), &metrics));
     let life = Life::new(tls.clone(), in_cluster.then(|| inventory.clone()));
 
@@ -107,8 +122,13 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
             identity: identity.clone(),
             lease_duration: settings.lease_duration,
         };
-        let (reconcilers, stop) =
+        let (mut reconcilers, stop) =
             (reconcile::enabled(config.reconcilers.clone(), &reviewer), life.shutdown.leaving.clone());
+        reconcilers.extend(recorder.as_ref().map(Recorder::upkeep));
+        match writer {
+            Some(writer) => parts.spawn(RECORDS, writer.run(identity.clone(), life.drained.clone()).map(Ok)),
+            None => drop(tokio::spawn(warn_of_leftovers(store))),
+        }
         parts.spawn(RECONCILERS, controller::run(reconcilers, election, client, events, metrics.clone(), stop).map(Ok));
         parts.spawn(EVENTS, publisher.run(life.drained.clone()).map(Ok));
         let registrar = Registrar::new(inventory.clone(), settings.tls_files.is_none(), &metrics);
@@ -179,8 +199,11 @@ impl Life {
         self.shutdown.closing.cancel();
         parts.finished(LISTENER).await;
 
-        // The last review may have left an Event to write.
+        // The last review may have left a record or an Event to write.
         self.drained.cancel();
+        if timeout(FLUSH_TIMEOUT, parts.finished(RECORDS)).await.is_err() {
+            tracing::warn!("cannot write the last records, so those deletions cannot be undone");
+        }
         let stopped = async {
             parts.finished(RECONCILERS).await;
             parts.finished(EVENTS).await;

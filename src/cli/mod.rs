@@ -6,6 +6,7 @@ mod kubeconfig;
 mod manifest;
 mod output;
 mod plugin;
+mod records;
 mod selection;
 mod session;
 mod target;
@@ -16,7 +17,7 @@ use std::process::ExitCode;
 use anyhow::anyhow;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use commands::{check, confirm, gc, list, serve};
+use commands::{check, confirm, forget, gc, history, list, serve, undo};
 
 /// Governs deletion in a Kubernetes cluster
 #[derive(Parser)]
@@ -51,6 +52,27 @@ enum Command {
         #[command(flatten)]
         cluster: session::Args,
     },
+    /// List deletions that can be taken back
+    History {
+        #[command(flatten)]
+        args: history::Args,
+        #[command(flatten)]
+        cluster: session::Args,
+    },
+    /// Take deletions back
+    Undo {
+        #[command(flatten)]
+        args: undo::Args,
+        #[command(flatten)]
+        cluster: session::Args,
+    },
+    /// Erase the records and kept volumes of deletions
+    Forget {
+        #[command(flatten)]
+        args: forget::Args,
+        #[command(flatten)]
+        cluster: session::Args,
+    },
     /// Collect what a deleted cluster left in a cloud
     Gc(gc::Args),
     /// Run the admission webhook and the enabled reconcilers
@@ -67,7 +89,10 @@ pub async fn run() -> ExitCode {
         Command::Check { args, cluster } => check::run(args, cluster.or(leading)).await,
         Command::Confirm { args, cluster } => confirm::run(args, cluster.or(leading)).await,
         Command::List { args, cluster } => list::run(args, cluster.or(leading)).await,
-        _ if leading != session::Args::default() => Err(anyhow!("only check, confirm and list take kubectl's flags")),
+        Command::History { args, cluster } => history::run(args, cluster.or(leading)).await,
+        Command::Undo { args, cluster } => undo::run(args, cluster.or(leading)).await,
+        Command::Forget { args, cluster } => forget::run(args, cluster.or(leading)).await,
+        _ if leading != session::Args::default() => Err(anyhow!("this command does not take kubectl's flags")),
         Command::Gc(args) => gc::run(args).await,
         Command::Serve(args) => serve::run(args).await,
         Command::Completion { shell } => complete(shell),

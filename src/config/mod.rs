@@ -7,6 +7,7 @@ mod safeguards;
 #[cfg(test)]
 mod schema;
 mod selector;
+mod undo;
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -19,6 +20,7 @@ pub use duration::Duration;
 pub use reconcilers::AwsGc;
 pub use reconcilers::{AzureGroups, DeployItems, QuotaExpiry, Reconcilers};
 pub use selector::Selector;
+pub use undo::Undo;
 
 use crate::model::{GroupResource, Level, Mode, or_default, syntax};
 
@@ -35,6 +37,8 @@ pub struct Config {
     pub reconcilers: Reconcilers,
     #[serde(deserialize_with = "or_default")]
     pub safeguards: safeguards::Safeguards,
+    #[serde(deserialize_with = "or_default")]
+    pub undo: Undo,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

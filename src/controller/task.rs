@@ -143,7 +143,6 @@ impl Task {
     }
 
     /// [`Objects`] asks before each write. Ask too before changing anything outside the cluster.
-    #[cfg(feature = "aws")]
     pub fn leads(&self) -> bool {
         self.tenure.holds()
     }

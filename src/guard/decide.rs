@@ -3,13 +3,16 @@
 use jiff::Timestamp;
 
 use super::policy::Policy;
-use super::{deletion, gaps, gardener, update, volume};
+use super::{deletion, gaps, gardener, undo, update, volume};
 use crate::model::{Change, Decision, Deletion, Facts, GroupResource, Operation, Review, Role, Route};
 
 /// Whether deleting an object of this resource is allowed unseen, if it has no label and nothing hangs on it.
 /// That is nearly every deletion, and it spares them being decoded.
 pub fn needs_no_look(policy: &Policy, resource: &GroupResource) -> bool {
-    Role::of(resource) == Role::Plain && policy.rules_for(resource).next().is_none() && !gardener::names(resource)
+    Role::of(resource) == Role::Plain
+        && policy.rules_for(resource).next().is_none()
+        && !gardener::names(resource)
+        && !undo::records(policy.undo(), resource)
 }
 
 /// Why a request is not judged at all.
@@ -34,6 +37,7 @@ pub fn decide(policy: &Policy, review: &Review, facts: &Facts, now: Timestamp) -
         (_, Change::Delete(deletion)) => judge_deletion(policy, review, *deletion, facts, now),
     };
     gaps::weigh(policy, review, facts, now, &mut decision);
+    decision.effects.extend(undo::effects(policy, review));
     decision.quiet |= match review.route {
         Route::Enforce => true,
         // Gardener's entry gets the same request, and reports all but a failure.

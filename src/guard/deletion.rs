@@ -187,7 +187,7 @@ mod tests {
         let mut facts = facts(around.iter().copied().chain([object]));
         object.metadata.owners.iter().for_each(|owner| facts.graph.mark_gone(&owner.uid));
         for effect in &admitted.effects {
-            let Effect::Admit(admitted) = effect;
+            let Effect::Admit(admitted) = effect else { continue };
             facts.admitted.push(Arc::new(admitted.clone()));
         }
         examples::judge("", &deleting(COLLECTOR, object), &facts).outcome()

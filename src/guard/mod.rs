@@ -12,6 +12,7 @@ pub mod gardener;
 mod interests;
 mod needs;
 mod policy;
+pub mod undo;
 mod update;
 mod volume;
 

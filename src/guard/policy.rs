@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::confirmation;
 use super::copied::has_copied_labels;
-use crate::config::{Config, Duration, Rule};
+use crate::config::{Config, Duration, Rule, Undo};
 use crate::model::{
     Actor, GroupResource, LABEL, Labels, Level, Mode, Object, Problem, Protection, Role, Source, Warning,
 };
@@ -43,6 +43,10 @@ impl Policy {
 
     pub fn includes_gardener(&self) -> bool {
         self.config.protection.gardener
+    }
+
+    pub fn undo(&self) -> &Undo {
+        &self.config.undo
     }
 
     pub fn installation(&self) -> &Installation {

@@ -19,6 +19,8 @@ pub struct Decision {
     pub warnings: Vec<Warning>,
     /// What must be done before an allowed request is answered.
     pub effects: Vec<Effect>,
+    /// Why the request is refused for now, in any mode. Only a controller that will try again is told so.
+    pub postponed: Option<String>,
     /// Why there was nothing to judge.
     pub unjudged: Option<&'static str>,
     /// Another entry gets the same request, and it is the one that reports.
@@ -82,6 +84,8 @@ pub enum Warning {
     Awaited(Arc<Object>, Waiter),
     /// The deletion could not be noted as admitted, for this cause.
     NotNoted(String),
+    /// A CRD is deleted although undo cannot store its instances, for this cause.
+    NotStored(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -94,6 +98,12 @@ pub enum Waiter {
 pub enum Effect {
     /// Notes the deletion, so that controllers may finish it.
     Admit(Admitted),
+    /// Stores the instances of a CRD, which no review will show. A dry run only looks whether it could.
+    StoreInstances,
+    /// Queues the deleted object for undo.
+    Record,
+    /// Keeps a volume that is about to be erased, if it is worth it.
+    KeepVolume,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -150,6 +160,7 @@ impl Decision {
     /// Whether the request goes ahead, given the mode of the whole installation.
     pub fn allows(&self, mode: Mode) -> bool {
         match self.outcome() {
+            _ if self.postponed.is_some() => false,
             Outcome::Denied => false,
             Outcome::Failed => mode == Mode::Warn,
             Outcome::Allowed | Outcome::Confirmed | Outcome::Warned => true,

@@ -11,6 +11,7 @@ mod graph;
 mod json;
 mod object;
 mod protection;
+pub mod quantity;
 mod resource;
 mod review;
 mod safeguard;

@@ -62,6 +62,8 @@ pub enum Source {
     Gardener,
     /// A CRD whose instances cannot be listed, for this cause.
     Unlisted(String),
+    /// A CRD whose instances undo cannot store, for this cause.
+    Unstored(String),
 }
 
 impl Source {
@@ -72,6 +74,7 @@ impl Source {
             Self::Rule(name) => name,
             Self::Gardener => "gardener.cloud",
             Self::Unlisted(_) => "holdfast.dev/unlisted",
+            Self::Unstored(_) => "holdfast.dev/undo",
         }
     }
 }
@@ -83,6 +86,7 @@ impl fmt::Display for Source {
             Self::Rule(name) => write!(f, "rule {name}"),
             Self::Gardener => f.write_str("Gardener's deletion protection"),
             Self::Unlisted(cause) => write!(f, "Holdfast, which cannot look for protected instances ({cause})"),
+            Self::Unstored(cause) => write!(f, "undo, which cannot store its instances ({cause})"),
         }
     }
 }

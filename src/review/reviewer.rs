@@ -14,18 +14,21 @@ use crate::cluster::client::{describe, status_code, within};
 use crate::guard::{self, Policy};
 use crate::inventory::{Inventory, gap};
 use crate::model::{Decision, Effect, Facts, GroupResource, Need, Object, Review, Warning};
+use crate::undo::recorder::{Deletion, Recorder};
 
 #[derive(Clone)]
 pub struct Reviewer {
     pub(super) inventory: Inventory,
     admissions: Arc<Admissions>,
     collections: Arc<Collections>,
+    /// With undo off, there is none.
+    recorder: Option<Recorder>,
 }
 
 impl Reviewer {
-    pub fn new(inventory: Inventory) -> Self {
+    pub fn new(inventory: Inventory, recorder: Option<Recorder>) -> Self {
         let admissions = Admissions::new(inventory.client().clone(), inventory.policy().installation());
-        Self { inventory, admissions: Arc::new(admissions), collections: Arc::default() }
+        Self { inventory, admissions: Arc::new(admissions), collections: Arc::default(), recorder }
     }
 
     pub fn policy(&self) -> &Policy {
@@ -37,27 +40,57 @@ impl Reviewer {
         guard::needs_no_look(self.policy(), resource) && self.inventory.is_childless(uid)
     }
 
-    pub async fn review(&self, review: &Review, deadline: Instant) -> Decision {
+    /// `json` gives the subject as it was sent, and is called only if that is to be recorded.
+    pub async fn review<'a>(&self, review: &Review, json: impl Fn() -> &'a str, deadline: Instant) -> Decision {
         let facts = gather(self, self.policy(), review, deadline).await;
-        let mut decision = guard::decide(self.policy(), review, &facts, Timestamp::now());
-        if decision.allows(self.policy().mode()) && !review.dry_run {
-            self.commit(review, &mut decision, deadline).await;
+        let now = Timestamp::now();
+        let mut decision = guard::decide(self.policy(), review, &facts, now);
+        for effect in std::mem::take(&mut decision.effects) {
+            // An effect that fails may refuse the request.
+            if decision.allows(self.policy().mode()) && (!review.dry_run || matches!(effect, Effect::StoreInstances)) {
+                self.commit(effect, review, || Deletion { time: now, review, json: json() }, &mut decision, deadline)
+                    .await;
+            }
         }
         decision
     }
 
-    async fn commit(&self, review: &Review, decision: &mut Decision, deadline: Instant) {
-        for effect in std::mem::take(&mut decision.effects) {
-            let time_left = deadline.saturating_duration_since(Instant::now());
-            match effect {
-                // Everything at stake is confirmed, so the deletion may go ahead without its note.
-                Effect::Admit(admitted) => {
-                    if let Err(error) = within(time_left, self.admissions.note(review.subject.uid(), &admitted)).await {
-                        tracing::warn!(error = describe(&error), "cannot note an admitted deletion");
-                        decision.warnings.push(Warning::NotNoted(describe(&error)));
+    async fn commit<'a>(
+        &self,
+        effect: Effect,
+        review: &Review,
+        deletion: impl FnOnce() -> Deletion<'a>,
+        decision: &mut Decision,
+        deadline: Instant,
+    ) {
+        let time_left = deadline.saturating_duration_since(Instant::now());
+        match (effect, &self.recorder) {
+            // Everything at stake is confirmed, so the deletion may go ahead without its note.
+            (Effect::Admit(admitted), _) => {
+                if let Err(error) = within(time_left, self.admissions.note(review.subject.uid(), &admitted)).await {
+                    tracing::warn!(error = describe(&error), "cannot note an admitted deletion");
+                    decision.warnings.push(Warning::NotNoted(describe(&error)));
+                }
+            }
+            (Effect::StoreInstances, Some(recorder)) => {
+                if let Err(error) = recorder.store_instances(deletion(), time_left).await {
+                    guard::undo::weigh_unstored(
+                        self.policy(),
+                        review,
+                        format!("{error:#}"),
+                        Timestamp::now(),
+                        decision,
+                    );
+                    if decision.allows(self.policy().mode()) && !review.dry_run {
+                        recorder.count_lost_instances(review.subject.name(), &error);
                     }
                 }
             }
+            (Effect::Record, Some(recorder)) => recorder.record(deletion()),
+            (Effect::KeepVolume, Some(recorder)) => {
+                decision.postponed = recorder.keep_volume(review.subject.name(), time_left).await;
+            }
+            (Effect::StoreInstances | Effect::Record | Effect::KeepVolume, None) => {}
         }
     }
 

@@ -34,6 +34,7 @@ pub struct Request<'a> {
     asks_to_orphan: Option<bool>,
     old: Sent<'a>,
     new: Sent<'a>,
+    body: &'a str,
 }
 
 /// An object in a request. It may be undecodable without spoiling a review that does not look at it.
@@ -53,10 +54,10 @@ pub fn decode<'a>(content_type: Option<&HeaderValue>, body: &'a [u8]) -> Result<
     }
     let text = std::str::from_utf8(body).map_err(|error| malformed(b"", format!("the body is not UTF-8: {error}")))?;
     let request = match serde_json::from_str::<Envelope<SentObject>>(text).ok() {
-        Some(envelope) => envelope.open(Ok),
+        Some(envelope) => envelope.open(text, Ok),
         // Again with the objects left raw, to tell a bad object from a bad review.
         None => match serde_json::from_str::<Envelope<&RawValue>>(text).map_err(|error| explain(&error)) {
-            Ok(envelope) => envelope.open(parse),
+            Ok(envelope) => envelope.open(text, parse),
             Err(cause) => Err(format!("the body is not an AdmissionReview: {cause}")),
         },
     };
@@ -86,6 +87,12 @@ impl<'a> Request<'a> {
     /// The UID of the object that this deletes, if a glance shows that it lacks Holdfast's label.
     pub fn unlabelled_deletion(&self) -> Option<&str> {
         self.old.as_ref().filter(|_| self.operation == Operation::Delete)?.as_ref().ok()?.unlabelled_uid()
+    }
+
+    /// The text of `oldObject`. Finding it takes a second pass, which only undo pays for.
+    pub fn old_object(&self) -> &'a str {
+        let envelope = serde_json::from_str::<Envelope<&RawValue>>(self.body).ok();
+        envelope.and_then(|envelope| envelope.request.old_object).map_or("", RawValue::get)
     }
 
     /// One review, and for a List one more for each further item.
@@ -216,7 +223,7 @@ enum Propagation {
 }
 
 impl<'a, O> Envelope<'a, O> {
-    fn open(self, read: impl Fn(O) -> Result<SentObject<'a>, String>) -> Result<Request<'a>, String> {
+    fn open(self, body: &'a str, read: impl Fn(O) -> Result<SentObject<'a>, String>) -> Result<Request<'a>, String> {
         let wire = self.request;
         let WireType { group, version, resource, .. } = &wire.resource;
         let names = [&wire.uid, &wire.name, &wire.namespace, &wire.user_info.username, &wire.kind.kind];
@@ -240,6 +247,7 @@ impl<'a, O> Envelope<'a, O> {
             asks_to_orphan,
             old: wire.old_object.map(&read),
             new: wire.object.map(&read),
+            body,
         })
     }
 }

@@ -47,6 +47,9 @@ impl Response {
     }
 
     pub fn to(review: &Review, decision: &Decision, policy: &Policy, now: Timestamp) -> Self {
+        if let Some(cause) = &decision.postponed {
+            return Self::error(409, cause.clone());
+        }
         let denial = || wording::denial(&review.subject, decision, policy, now);
         let mut warnings: Vec<_> = decision.warnings.iter().take(MOST_WARNINGS).map(wording::warning).collect();
         let failure = decision.failure.as_deref().unwrap_or_default();

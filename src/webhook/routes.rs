@@ -70,9 +70,9 @@ impl Webhook {
 
     async fn answer(&self, route: Route, request: &Request<'_>, deadline: Instant) -> Response {
         let (review, further_items) = request.reviews(route);
-        let mut decision = self.reviewer.review(&review, deadline).await;
+        let mut decision = self.reviewer.review(&review, || request.old_object(), deadline).await;
         for item in further_items {
-            decision.merge(self.reviewer.review(&item, deadline).await);
+            decision.merge(self.reviewer.review(&item, || "", deadline).await);
         }
         self.reporter.report(&review, &decision);
         Response::to(&review, &decision, self.reviewer.policy(), Timestamp::now())

@@ -17,6 +17,7 @@ mod reviews;
 pub mod sandbox;
 mod scale;
 mod setup;
+mod undo;
 
 use std::net::SocketAddr;
 use std::time::Instant;
@@ -75,6 +76,12 @@ enum Row {
     Expiry,
     /// API calls for an Execution of 500 items
     Execution,
+    /// A DELETE that undo records
+    Recording,
+    /// Recording and restoring a namespace of 10,000 objects
+    Restoring,
+    /// `holdfast history` over a full store
+    History,
 }
 
 /// Each comparison takes its contenders in turn this many times, so that all meet the same noise.
@@ -108,6 +115,9 @@ impl Row {
             Self::Collection => scale::collection(size),
             Self::Expiry => scale::expiry(size),
             Self::Execution => execution::measure(size),
+            Self::Recording => undo::recording(size),
+            Self::Restoring => undo::restoring(size),
+            Self::History => undo::history(size),
         }
     }
 }

@@ -34,6 +34,11 @@ const FIRED_BY: &[(&str, &str, &str, &str)] = &[
     ("HoldfastShootsExpiring", "quota_expiry_shoots", "state=expiring", "1"),
     ("HoldfastAWSClusterHeld", "aws_gc_held_clusters", "", "1"),
     ("HoldfastAzureHazard", "azure_hazards", "reason=GroupShared", "1"),
+    ("HoldfastUndoDropped", "undo_dropped_total", "reason=crash", RISING),
+    ("HoldfastUndoFull", "undo_evicted_total", "", RISING),
+    ("HoldfastUndoFailing", "undo_errors_total", "", RISING),
+    ("HoldfastKeptVolumesLarge", "undo_kept_bytes", "", "2 ^ 41"),
+    ("HoldfastKeptVolumeOverdue", "undo_overdue_volumes", "", "1"),
 ];
 
 /// The alerts of a rendered chart, less their waiting times.

@@ -54,6 +54,7 @@ fn everything() -> Value {
         "networkPolicy": {"enabled": true, "webhookFrom": [{"ipBlock": {"cidr": "192.0.2.0/24"}}]},
         "serviceMonitor": {"enabled": true, "labels": {"release": "prometheus"}},
         "prometheusRule": on,
+        "undo": on,
         "serviceAccount": {"annotations": {"example.com/role": "holdfast"}},
         "imagePullSecrets": [{"name": "pull"}],
         "priorityClassName": "system-cluster-critical",

@@ -5,37 +5,63 @@ use anstyle::Style;
 use anyhow::{Context, ensure};
 use serde_json::json;
 
-use crate::sandbox::{Client, Sandbox, merged, object};
+use crate::sandbox::disk::{Disk, claim};
+use crate::sandbox::{Client, Sandbox, eventually, merged, object};
 
 const COMMAND: Style = Style::new().bold();
 const REMARK: Style = Style::new().dimmed();
 
 pub fn run() -> anyhow::Result<()> {
     eprintln!("Starting a control plane on loopback, and installing the chart with Helm.");
-    let sandbox = Sandbox::start(json!({}));
-    let alice = sandbox.alice();
+    let sandbox = Sandbox::start(json!({"undo": {"enabled": true, "volumes": {"minAge": "0s"}}}));
+    undo(&sandbox.alice())?;
+    protect(&sandbox.alice())
+}
+
+fn undo(alice: &Client) -> anyhow::Result<()> {
+    alice.create(&object("v1", "Namespace", "", "billing")).ok();
+    alice.create(&object("v1", "Secret", "billing", "password")).ok();
+    let disk = Disk::bound(alice, &claim("billing", "orders"), "Delete");
+
+    remark("Nothing here is labelled, and Kubernetes erases this volume when its claim goes.");
+    passes(alice, "kubectl -n billing get secrets,pvc")?;
+    passes(alice, "kubectl delete namespace billing")?;
+
+    remark("Holdfast has recorded the deletion, and kept the volume.");
+    let listed = || alice.holdfast(&["history", "-n", "billing"]).stdout;
+    eventually("the last record is written", || listed().contains("4 objects, 1 volume (1Gi, kept"));
+    let history = passes(alice, "holdfast history -n billing")?;
+    let id = history.lines().nth(1).and_then(|row| row.split(' ').next()).context("the history is empty")?;
+    passes(alice, &format!("holdfast undo {id} --yes"))?;
+    passes(alice, "kubectl -n billing get secrets,pvc")?;
+    passes(alice, &format!("cat {}", disk.file().display()))?;
+    ensure!(disk.has_data() && alice.get(&disk.claim).ok()["status"]["phase"] == "Bound", "the data is not back");
+    Ok(())
+}
+
+fn protect(alice: &Client) -> anyhow::Result<()> {
     let shop = alice.create(&object("v1", "Namespace", "", "shop")).ok();
     let secret = alice.create(&object("v1", "Secret", "shop", "signing-key")).ok();
     let storage = json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}});
     alice.create(&merged(object("v1", "PersistentVolumeClaim", "shop", "orders"), storage)).ok();
 
     remark("A label protects an object of any kind.");
-    passes(&alice, "kubectl -n shop label secret signing-key holdfast.dev/protected=true")?;
-    let denial = is_refused(&alice, "kubectl -n shop delete secret signing-key")?;
+    passes(alice, "kubectl -n shop label secret signing-key holdfast.dev/protected=true")?;
+    let denial = is_refused(alice, "kubectl -n shop delete secret signing-key")?;
 
     remark("The denial's last line confirms this one object, for 15 minutes.");
-    passes(&alice, denial.lines().last().context("the denial is empty")?.trim())?;
-    passes(&alice, "kubectl -n shop delete secret signing-key")?;
+    passes(alice, denial.lines().last().context("the denial is empty")?.trim())?;
+    passes(alice, "kubectl -n shop delete secret signing-key")?;
     ensure!(!alice.exists(&secret), "the Secret is still there");
 
     remark("A deletion that would destroy a protected object is refused at its root.");
-    passes(&alice, "kubectl -n shop label pvc orders holdfast.dev/protected=true")?;
-    is_refused(&alice, "kubectl delete namespace shop")?;
+    passes(alice, "kubectl -n shop label pvc orders holdfast.dev/protected=true")?;
+    is_refused(alice, "kubectl delete namespace shop")?;
 
     remark("See what is in the way, confirm all of it, and delete.");
-    is_refused(&alice, "holdfast check namespace/shop")?;
-    passes(&alice, "holdfast confirm namespace/shop --cascade --yes")?;
-    passes(&alice, "kubectl delete namespace shop")?;
+    is_refused(alice, "holdfast check namespace/shop")?;
+    passes(alice, "holdfast confirm namespace/shop --cascade --yes")?;
+    passes(alice, "kubectl delete namespace shop")?;
     ensure!(!alice.exists(&shop), "the namespace is still there");
     Ok(())
 }

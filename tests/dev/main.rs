@@ -13,7 +13,7 @@ use clap::Parser;
 
 #[derive(Parser)]
 enum Command {
-    /// Show refusals and confirmed deletions, then stop
+    /// Show an undo, refusals and confirmed deletions, then stop
     Demo,
     /// Start a sandbox in the background, in place of the previous one
     Up { values: Option<PathBuf> },

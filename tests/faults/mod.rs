@@ -9,7 +9,7 @@ mod restarts;
 mod self_guard;
 mod startup;
 
-mod cluster;
+pub mod cluster;
 mod peer;
 mod standalone;
 mod traffic;

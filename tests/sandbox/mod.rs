@@ -19,6 +19,7 @@ pub mod audit;
 pub mod authority;
 pub mod client;
 pub mod control_plane;
+pub mod disk;
 pub mod helm;
 pub mod http;
 pub mod kubelet;
@@ -46,7 +47,8 @@ use control_plane::{ControlPlane, Variation};
 pub use helm::{Helm, Release, render};
 pub use kubelet::Launch;
 pub use objects::{
-    Crd, confirmation, confirmation_at, entries, merged, object, owned_by, parse_yaml, protected, read_yaml, upstream,
+    Crd, confirmation, confirmation_at, entries, merged, noise, object, owned_by, parse_yaml, protected, read_yaml,
+    upstream,
 };
 pub use process::{Output, Process, Run, Signal};
 pub use relay::Relay;

@@ -40,6 +40,13 @@ pub fn owned_by(owner: &Value, object: Value) -> Value {
     merged(object, json!({"metadata": {"ownerReferences": [reference]}}))
 }
 
+/// So many incompressible bytes, as base64.
+pub fn noise(bytes: usize) -> String {
+    let mut data = vec![0; bytes];
+    fastrand::fill(&mut data);
+    data_encoding::BASE64.encode(&data)
+}
+
 /// The entries of a webhook configuration.
 pub fn entries(configuration: &Value) -> impl Iterator<Item = &Value> {
     configuration["webhooks"].as_array().into_iter().flatten()

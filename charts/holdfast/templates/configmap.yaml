@@ -4,7 +4,7 @@
 {{- if hasKey $seen .name }}{{ fail (printf "protection.rules: two rules are named %q" .name) }}{{ end }}
 {{- $_ := set $seen .name true }}
 {{- end }}
-{{- $data := dict "config.yaml" (printf "%s\n" (pick .Values "protection" "copiedLabels" "reconcilers" "safeguards" | toYaml)) }}
+{{- $data := dict "config.yaml" (printf "%s\n" (pick .Values "protection" "copiedLabels" "reconcilers" "safeguards" "undo" | toYaml)) }}
 {{- with .Values.tls.clientCA }}{{ $_ := set $data "client-ca.crt" . }}{{ end -}}
 apiVersion: v1
 kind: ConfigMap

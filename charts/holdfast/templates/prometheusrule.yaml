@@ -113,4 +113,42 @@ spec:
           annotations:
             summary: An Azure cluster has the standing warning {{ "{{ $labels.reason }}" }}.
             description: Events with that reason name the cluster and its resource group.
+        {{- if (.Values.undo).enabled }}
+        - alert: HoldfastUndoDropped
+          expr: sum by (namespace, reason) (increase(holdfast_undo_dropped_total{ {{- $here }}}[1h])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: Some deletions were not recorded ({{ "{{ $labels.reason }}" }}), and cannot be undone.
+            description: Holdfast's log says more.
+        - alert: HoldfastUndoFull
+          expr: >-
+            max by (namespace) (holdfast_undo_stored_bytes{ {{- $here }}} / holdfast_undo_max_bytes{ {{- $here }}}) > 0.8
+            or sum by (namespace) (increase(holdfast_undo_evicted_total{ {{- $here }}}[1h])) > 0
+          for: 15m
+          labels: {severity: info}
+          annotations:
+            summary: Undo's store is nearly full, so records go before their time.
+            description: Raise undo.maxSize, or put what a busy controller deletes in undo.exclude.
+        - alert: HoldfastUndoFailing
+          expr: sum by (namespace) (rate(holdfast_undo_errors_total{ {{- $here }}}[5m])) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Holdfast keeps failing to write or expire records, or to keep or erase a volume.
+            description: Its log names the cause.
+        - alert: HoldfastKeptVolumesLarge
+          expr: max by (namespace) (holdfast_undo_kept_bytes{ {{- $here }}}) > 2 ^ 40
+          for: 1h
+          labels: {severity: info}
+          annotations:
+            summary: Undo keeps more than 1 TiB of volumes.
+            description: The commands `holdfast history -A` and `holdfast forget` list and erase them.
+        - alert: HoldfastKeptVolumeOverdue
+          expr: max by (namespace) (holdfast_undo_overdue_volumes{ {{- $here }}}) > 0
+          for: 1h
+          labels: {severity: warning}
+          annotations:
+            summary: A kept volume should have been erased by now.
+            description: It is protected, or its driver cannot erase it. Its Events say which.
+        {{- end }}
 {{- end }}

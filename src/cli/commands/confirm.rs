@@ -175,7 +175,7 @@ fn show(changes: &[Change], revoke: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn ask() -> anyhow::Result<bool> {
+pub fn ask() -> anyhow::Result<bool> {
     if !std::io::stdin().is_terminal() {
         bail!("there is no terminal to ask on; pass --yes");
     }

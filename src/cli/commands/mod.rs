@@ -2,6 +2,9 @@
 
 pub mod check;
 pub mod confirm;
+pub mod forget;
 pub mod gc;
+pub mod history;
 pub mod list;
 pub mod serve;
+pub mod undo;

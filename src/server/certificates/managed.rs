@@ -39,12 +39,13 @@ pub struct Managed {
     secrets: Api<Secret>,
     configurations: Api<ValidatingWebhookConfiguration>,
     installation: Installation,
+    /// The webhook configurations that get the caBundle, each with whether it was last found missing.
+    names: Vec<(String, bool)>,
     terms: Terms,
     tls: Tls,
     serving: Option<Serving>,
     /// The certificate that waits for the caBundle to settle, and since when.
     settling: Option<(Certificate, Timestamp)>,
-    configuration_is_missing: bool,
 }
 
 impl Managed {
@@ -56,20 +57,26 @@ impl Managed {
         Ok(Self {
             secrets: Api::namespaced(client.clone(), &installation.namespace),
             configurations: Api::all(client),
+            names: vec![(installation.webhook_configuration.clone(), false)],
             installation,
             terms: Terms { host, lifetime },
             tls,
             serving: None,
             settling: None,
-            configuration_is_missing: false,
         })
+    }
+
+    /// Adds a webhook configuration whose entries call the same Service.
+    pub fn publish_also_in(&mut self, name: String) {
+        self.names.push((name, false));
     }
 
     /// Runs until dropped. Whatever fails, the certificate in use stays in use.
     pub async fn run(mut self) {
         let secret = changes(self.secrets.clone(), self.installation.tls_secret.clone());
-        let configuration = changes(self.configurations.clone(), self.installation.webhook_configuration.clone());
-        let mut changes = pin!(stream::select(secret, configuration).ready_chunks(64));
+        let configurations =
+            self.names.iter().map(|(name, _)| Box::pin(changes(self.configurations.clone(), name.clone())));
+        let mut changes = pin!(stream::select(secret, stream::select_all(configurations)).ready_chunks(64));
         let mut failures = 0;
         loop {
             let wait = match self.step().await {
@@ -92,12 +99,12 @@ impl Managed {
     /// Makes at most one write, and says how soon to look again.
     async fn step(&mut self) -> anyhow::Result<Duration> {
         // In this order, the Secret is never older than the caBundle that it is compared with.
-        let configuration = self.read_configuration().await?;
+        let configurations = self.read_configurations().await?;
         let secret = within(CALL_TIMEOUT, self.secrets.get_opt(&self.installation.tls_secret)).await;
         let secret = secret.map_err(|error| failure("read the Secret", &error))?;
 
-        let entries = configuration.as_ref().and_then(|it| it.webhooks.as_deref()).unwrap_or_default();
-        let mut bundles: Vec<_> = entries.iter().map(|entry| Certificate::salvage(ca_bundle(entry))).collect();
+        let entries = configurations.iter().flat_map(|it| it.webhooks.iter().flatten());
+        let mut bundles: Vec<_> = entries.map(|entry| Certificate::salvage(ca_bundle(entry))).collect();
         bundles.dedup();
         let stored = secret.as_ref().and_then(|secret| secret.data.as_ref()).map(Stored::read).unwrap_or_default();
         let now = Timestamp::now();
@@ -112,14 +119,14 @@ impl Managed {
         };
         // A Secret that cannot be renewed must not keep a good CA out of an empty caBundle.
         let publishable = change.is_none() || (stored_outcome.is_err() && situation.may_publish());
-        let outdated = entries.iter().any(|entry| ca_bundle(entry) != bundle);
-        if let Some(configuration) = configuration.as_ref().filter(|_| publishable && outdated) {
+        let outdated = configurations.iter().find(|it| it.webhooks.iter().flatten().any(|it| ca_bundle(it) != bundle));
+        if let Some(configuration) = outdated.filter(|_| publishable) {
             self.publish(configuration, bundle).await?;
         }
         stored_outcome?;
 
         Ok(match situation.renewal() {
-            _ if change.is_some() || outdated => Duration::ZERO,
+            _ if change.is_some() || outdated.is_some() => Duration::ZERO,
             _ if self.settling.is_some() => WHILE_SETTLING,
             due => due.map_or(RESYNC, |due| now.duration_until(due).unsigned_abs().min(RESYNC)),
         })
@@ -145,15 +152,20 @@ impl Managed {
         Ok(())
     }
 
-    async fn read_configuration(&mut self) -> anyhow::Result<Option<ValidatingWebhookConfiguration>> {
-        let name = &self.installation.webhook_configuration;
-        let configuration = within(CALL_TIMEOUT, self.configurations.get_opt(name)).await;
-        let configuration = configuration.map_err(|error| failure("read the webhook configuration", &error))?;
-        if configuration.is_none() && !self.configuration_is_missing {
-            tracing::warn!(name, "the ValidatingWebhookConfiguration is missing, so nothing is protected");
+    /// Those that exist.
+    async fn read_configurations(&mut self) -> anyhow::Result<Vec<ValidatingWebhookConfiguration>> {
+        let mut configurations = Vec::new();
+        for (position, (name, was_missing)) in self.names.iter_mut().enumerate() {
+            let configuration = within(CALL_TIMEOUT, self.configurations.get_opt(name)).await;
+            let configuration = configuration.map_err(|error| failure("read the webhook configuration", &error))?;
+            if configuration.is_none() && !*was_missing {
+                let effect = if position == 0 { "nothing is protected" } else { "its requests are not reviewed" };
+                tracing::warn!(name, "the ValidatingWebhookConfiguration is missing, so {effect}");
+            }
+            *was_missing = configuration.is_none();
+            configurations.extend(configuration);
         }
-        self.configuration_is_missing = configuration.is_none();
-        Ok(configuration)
+        Ok(configurations)
     }
 
     async fn write_secret(&self, existing: Option<Secret>, change: &Change, now: Timestamp) -> anyhow::Result<()> {
@@ -187,7 +199,7 @@ impl Managed {
 
     /// A strategic merge patch: with server-side apply, Helm could never remove an entry again.
     async fn publish(&self, configuration: &ValidatingWebhookConfiguration, bundle: Vec<u8>) -> anyhow::Result<()> {
-        let name = &self.installation.webhook_configuration;
+        let name = configuration.metadata.name.as_deref().unwrap_or_default();
         let bundle = ByteString(bundle);
         let entries = configuration.webhooks.iter().flatten();
         let entries: Vec<_> =

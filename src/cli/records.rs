@@ -1,0 +1,137 @@
+//! Finds undo's records, for `history`, `undo` and `forget`.
+//!
+//! Whoever can write a record decides what `undo` creates. So records count only in Holdfast's own namespace, and
+//! never in one that merely holds some.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use futures::TryStreamExt;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{ListParams, PartialObjectMeta};
+use kube::{Api, ResourceExt};
+
+use super::output;
+use super::session::Session;
+use crate::cluster::pages;
+use crate::config::published;
+use crate::model::{quantity, syntax};
+use crate::undo::archive::Archive;
+use crate::undo::history::Row;
+use crate::undo::record;
+use crate::undo::store::{Store, TIMEOUT, of_type};
+use crate::undo::volume::Disk;
+
+const USUAL_NAMESPACE: &str = "holdfast-system";
+/// Said of a volume that is neither kept nor erased yet.
+pub const WAITING: &str = "waiting for Holdfast";
+/// A deletion is in the store within this time.
+pub const SETTLING: Duration = Duration::from_millis(2500);
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// Where the records are [default: the namespace that Holdfast is installed in, or else holdfast-system]
+    #[arg(long, env = "HOLDFAST_NAMESPACE", value_name = "NAMESPACE")]
+    holdfast_namespace: Option<String>,
+}
+
+impl Args {
+    pub async fn locate(self, session: &Session) -> anyhow::Result<Store> {
+        let store = |namespace: &str| Store { client: session.client.clone(), namespace: namespace.to_owned() };
+        if let Some(namespace) = &self.holdfast_namespace {
+            ensure!(syntax::is_dns_label(namespace), "{namespace:?} is not a namespace's name");
+            return Ok(store(namespace));
+        }
+        let api = Api::<ValidatingWebhookConfiguration>::all(session.client.clone());
+        let ours = ListParams::default().labels("app.kubernetes.io/name=holdfast");
+        let Ok(configurations) = pages::items(api, ours, TIMEOUT).try_collect::<Vec<_>>().await else {
+            return Ok(store(USUAL_NAMESPACE));
+        };
+        if !configurations.iter().any(has_undo_on) {
+            output::warning("undo is off or Holdfast is not installed: nothing is recorded, and nothing expires");
+        }
+        let entries = configurations.iter().flat_map(|it| it.webhooks.iter().flatten());
+        let mut namespaces: BTreeSet<_> =
+            entries.filter_map(|it| Some(it.client_config.service.as_ref()?.namespace.clone())).collect();
+        let installed = namespaces.len() == 1;
+        if namespaces.is_empty() {
+            namespaces = holding_records(session).await;
+        }
+        match namespaces.first() {
+            Some(namespace) if installed => Ok(store(namespace)),
+            Some(_) if !namespaces.contains(USUAL_NAMESPACE) => {
+                bail!("pass --holdfast-namespace to say which is Holdfast's: {}", Vec::from_iter(namespaces).join(", "))
+            }
+            _ => Ok(store(USUAL_NAMESPACE)),
+        }
+    }
+}
+
+fn has_undo_on(configuration: &ValidatingWebhookConfiguration) -> bool {
+    published::document(configuration.annotations()).is_ok_and(|settings| settings["undo"]["enabled"] == true)
+}
+
+async fn holding_records(session: &Session) -> BTreeSet<String> {
+    let secrets =
+        pages::items(Api::<PartialObjectMeta<Secret>>::all(session.client.clone()), of_type(record::TYPE), TIMEOUT);
+    secrets.map_ok(|secret| secret.namespace().unwrap_or_default()).try_collect().await.unwrap_or_default()
+}
+
+pub fn row<'a>(archive: &'a Archive, id: &str) -> anyhow::Result<&'a Row> {
+    archive.history.row(id).with_context(|| format!("the history has no deletion {id:?}; see `holdfast history -A`"))
+}
+
+/// Whether more of these objects' deletion may be on its way to the store.
+pub fn is_settling(archive: &Archive, objects: impl IntoIterator<Item = usize>) -> bool {
+    let now = Timestamp::now();
+    objects.into_iter().any(|it| now.duration_since(archive.history.entry(it).time).unsigned_abs() < SETTLING)
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// To the nearest of its largest unit: `45s`, `2m`, `3d`.
+pub fn roughly(duration: SignedDuration) -> String {
+    let seconds = duration.as_secs().max(0);
+    let unit =
+        [(86_400, 'd', 2), (3_600, 'h', 1), (60, 'm', 1)].into_iter().find(|(unit, _, least)| seconds >= unit * least);
+    let (unit, letter, _) = unit.unwrap_or((1, 's', 0));
+    format!("{}{letter}", (seconds + unit / 2) / unit)
+}
+
+/// `3 volumes (300Gi, kept 3d)`, by the first of them to go.
+pub fn volumes(disks: &[&Disk], now: Timestamp) -> String {
+    let bytes = disks.iter().fold(0, |sum: u64, disk| sum.saturating_add(disk.bytes()));
+    let kept = match disks.iter().filter_map(|disk| disk.kept_until()).min() {
+        _ if disks.iter().any(|disk| !disk.is_kept()) => WAITING.to_owned(),
+        Some(until) if until > now => format!("kept {}", roughly(until.duration_since(now))),
+        Some(_) => "due to be erased".to_owned(),
+        None => "kept until forgotten".to_owned(),
+    };
+    format!("{} ({}, {kept})", counted(disks.len(), "volume"), quantity::format(bytes))
+}
+
+/// ID, when, user, what was asked for, and what that took.
+fn cells(archive: &Archive, row: &Row, with_namespace: bool, now: Timestamp) -> Vec<String> {
+    let first = archive.history.entry(row.roots[0]);
+    let mut deleted = output::name(&first.kind, first.namespace.as_deref().filter(|_| with_namespace), &first.name);
+    if row.roots.len() > 1 {
+        deleted += &format!(", and {} more", row.roots.len() - 1);
+    }
+    let (mut took, disks) = (counted(row.objects.len(), "object"), archive.volumes(&row.objects));
+    if !disks.is_empty() {
+        took += &format!(", {}", volumes(&disks, now));
+    }
+    let when = format!("{} ago", roughly(now.duration_since(row.time)));
+    vec![row.id.clone(), when, row.user.escape_debug().to_string(), deleted, took]
+}
+
+pub fn table(archive: &Archive, rows: &[&Row], with_namespace: bool) -> anyhow::Result<String> {
+    let (heading, now) = (["ID", "WHEN", "USER", "DELETED", "TOOK"].map(str::to_owned).to_vec(), Timestamp::now());
+    output::table([heading].into_iter().chain(rows.iter().map(|row| cells(archive, row, with_namespace, now))))
+}

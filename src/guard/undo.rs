@@ -1,0 +1,256 @@
+//! What undo saves: which deletions are worth a record, and which volumes are worth keeping.
+
+use jiff::Timestamp;
+
+use super::copied::has_copied_labels;
+use super::policy::Policy;
+use crate::config::Undo;
+use crate::model::{
+    Change, Decision, Effect, GroupResource, Level, Object, Outcome, Protection, Review, Role, Route, Source, Warning,
+};
+
+/// On everything that undo itself keeps in Holdfast's namespace.
+pub const OWN_LABELS: [(&str, &str); 2] =
+    [("app.kubernetes.io/name", "holdfast"), ("app.kubernetes.io/component", "undo")];
+
+/// What Kubernetes makes again by itself, or what describes a running machine: group, plural and kind.
+const TRANSIENT: [(&str, &str, &str); 16] = [
+    ("", "pods", "Pod"),
+    ("", "events", "Event"),
+    ("", "endpoints", "Endpoints"),
+    ("", "nodes", "Node"),
+    ("apps", "replicasets", "ReplicaSet"),
+    ("events.k8s.io", "events", "Event"),
+    ("coordination.k8s.io", "leases", "Lease"),
+    ("coordination.k8s.io", "leasecandidates", "LeaseCandidate"),
+    ("discovery.k8s.io", "endpointslices", "EndpointSlice"),
+    ("networking.k8s.io", "ipaddresses", "IPAddress"),
+    ("certificates.k8s.io", "certificatesigningrequests", "CertificateSigningRequest"),
+    ("certificates.k8s.io", "podcertificaterequests", "PodCertificateRequest"),
+    ("resource.k8s.io", "resourceslices", "ResourceSlice"),
+    ("storage.k8s.io", "csinodes", "CSINode"),
+    ("storage.k8s.io", "csistoragecapacities", "CSIStorageCapacity"),
+    ("storage.k8s.io", "volumeattachments", "VolumeAttachment"),
+];
+
+/// Kubernetes' controllers that only clear away what has expired. Other accounts in kube-system may be anyone's.
+const CLEANERS: [&str; 4] =
+    ["ttl-after-finished-controller", "cronjob-controller", "token-cleaner", "legacy-service-account-token-cleaner"];
+
+fn controller(user: &str) -> Option<&str> {
+    user.strip_prefix("system:serviceaccount:kube-system:")
+}
+
+/// Whether this user only carries on deletions that others asked for.
+pub fn carries_on_deletions(user: &str) -> bool {
+    user == "system:kube-controller-manager"
+        || matches!(controller(user), Some("generic-garbage-collector" | "namespace-controller"))
+}
+
+/// Whether objects of this resource are ever recorded.
+pub fn records(settings: &Undo, resource: &GroupResource) -> bool {
+    settings.enabled
+        && !settings.exclude.contains(resource)
+        && !TRANSIENT.iter().any(|(group, plural, _)| resource.is(group, plural))
+}
+
+/// What undo must do if the request goes ahead, in order. An exempt user's requests count like any other.
+pub(super) fn effects(policy: &Policy, review: &Review) -> Vec<Effect> {
+    let (settings, subject) = (policy.undo(), &review.subject);
+    match (&review.change, review.route) {
+        // The other routes get copies of what the general one gets.
+        (Change::Delete(_), Route::General) => {
+            let has_instances = subject.role() == Role::Definition
+                && !subject.is_terminating()
+                && records(settings, &GroupResource::from_name(subject.name()));
+            let worth = is_worth_recording(settings, &policy.installation().namespace, subject, &review.actor.username);
+            has_instances.then_some(Effect::StoreInstances).into_iter().chain(worth.then_some(Effect::Record)).collect()
+        }
+        (Change::Update(new), Route::General | Route::Enforce) => {
+            let volumes = subject.volume.as_ref().zip(new.volume.as_ref());
+            let erased_next = volumes.is_some_and(|(old, new)| new.erases && new.released && !old.released);
+            Vec::from_iter((erased_next && settings.keeps_volumes()).then_some(Effect::KeepVolume))
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// A CRD's instances could not be stored, so their loss would be final. That takes a confirmation.
+pub fn weigh_unstored(policy: &Policy, review: &Review, cause: String, now: Timestamp, decision: &mut Decision) {
+    if !policy.exempts(&review.actor) {
+        let source = Source::Unstored(cause.clone());
+        let protection = Protection { source, level: Level::Single, mode: policy.mode(), cascade: false };
+        let check = |level| policy.check_confirmation(&review.subject, level, &review.actor, now);
+        decision.weigh(&review.subject, &[protection], check, Vec::new);
+    }
+    if decision.outcome() != Outcome::Denied {
+        decision.warnings.push(Warning::NotStored(cause));
+    }
+    // Gardener's entry knows nothing of this.
+    decision.quiet = false;
+}
+
+/// Whether someone could want `object` back after `user` has deleted it. `home` is Holdfast's namespace.
+fn is_worth_recording(settings: &Undo, home: &str, object: &Object, user: &str) -> bool {
+    let own = object.namespace() == Some(home) && OWN_LABELS.iter().all(|(key, it)| object.label(key) == Some(it));
+    let cleaning = user == "system:apiserver" || controller(user).is_some_and(|name| CLEANERS.contains(&name));
+    // The deleter removes a volume's object after its data.
+    let erased = object.volume.as_ref().is_some_and(|volume| volume.erases && volume.released);
+    let left_out = own || cleaning || erased || is_made_again(object);
+    records(settings, &object.resource) && !object.is_terminating() && !object.uid().is_empty() && !left_out
+}
+
+/// Having an owner is not enough: an operator's generated password has one, and cannot be made again.
+fn is_made_again(object: &Object) -> bool {
+    let owners = &object.metadata.owners;
+    let transient = |group: &str, kind: &str| TRANSIENT.iter().any(|it| (it.0, it.2) == (group, kind));
+    // A StatefulSet hands a claim to its Pod when it scales down.
+    let goes_with_a_pod = object.role() != Role::Claim
+        && !owners.is_empty()
+        && owners.iter().all(|owner| transient(owner.group(), &owner.kind));
+    has_copied_labels(object)
+        || goes_with_a_pod
+        || object.resource.is("", "configmaps") && object.name() == "kube-root-ca.crt"
+}
+
+/// A volume whose data Kubernetes is about to erase.
+pub struct Release {
+    pub created: Timestamp,
+    /// One that goes straight from Pending to Released was made from an old manifest, and its data is older than it.
+    pub was_bound: bool,
+    /// Holdfast made it, for older data.
+    pub restored: bool,
+}
+
+/// Until when the volume is kept, if at all. Disks cost money, so those of short test runs are not.
+pub fn keep_until(settings: &Undo, release: &Release, now: Timestamp) -> Option<Timestamp> {
+    let age = now.duration_since(release.created).max(jiff::SignedDuration::ZERO);
+    let young = release.was_bound && !release.restored && age < settings.volumes.min_age.signed();
+    let until = now.checked_add(settings.volumes.retention.signed()).unwrap_or(Timestamp::MAX);
+    (settings.keeps_volumes() && !young).then_some(until)
+}
+
+/// Whether a finalizer is not Kubernetes' own, and so may stand for something outside the cluster.
+pub fn is_operators_finalizer(finalizer: &str) -> bool {
+    let domain = finalizer.split('/').next().unwrap_or_default();
+    let own = ["orphan", "foregroundDeletion", "kubernetes", "kubernetes.io"].contains(&domain)
+        || [".kubernetes.io", ".k8s.io"].iter().any(|suffix| domain.ends_with(suffix));
+    // The snapshot controller is an add-on, and deletes the snapshot itself.
+    !own || domain == "snapshot.storage.kubernetes.io"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+    use crate::guard::examples::{deleting, minutes, object, updating};
+    use crate::model::{Owner, Volume};
+
+    fn settings(more: &str) -> Undo {
+        Config::parse(&format!("undo: {{enabled: true, {more}}}")).unwrap().undo
+    }
+
+    fn owned(mut object: Object, api_version: &str, kind: &str, name: &str) -> Object {
+        let [api_version, kind, name, uid] = [api_version, kind, name, "owner"].map(str::to_owned);
+        object.metadata.owners.push(Owner { api_version, kind, name, uid, controller: true });
+        object
+    }
+
+    #[test]
+    fn records_what_cannot_be_made_again() {
+        let recorded = |object: &Object| is_worth_recording(&settings(""), "home", object, "alice");
+        let own = |path| OWN_LABELS.iter().fold(object("secrets", path), |it, (key, value)| it.labelled(key, value));
+        let volume = |erases, released| Object {
+            volume: Some(Volume { claim: None, erases, released }),
+            ..object("persistentvolumes", "disk")
+        };
+        for object in [
+            object("jobs.batch", "shop/migrate"),
+            owned(object("secrets", "shop/password"), "example.com/v1", "Database", "db"),
+            owned(object("persistentvolumeclaims", "shop/data-db-1"), "v1", "Pod", "db-1"),
+            own("shop/lookalike"),
+            volume(false, true),
+            volume(true, false),
+        ] {
+            assert!(recorded(&object), "{object}");
+        }
+        for object in [
+            object("pods", "shop/web"),
+            object("configmaps", "shop/kube-root-ca.crt"),
+            owned(object("jobs.batch", "shop/nightly-1"), "batch/v1", "CronJob", "nightly"),
+            owned(object("ciliumendpoints.cilium.io", "shop/web"), "v1", "Pod", "web"),
+            owned(object("persistentvolumeclaims", "shop/web-scratch"), "v1", "Pod", "web"),
+            own("home/record"),
+            volume(true, true),
+        ] {
+            assert!(!recorded(&object), "{object}");
+        }
+    }
+
+    fn policy(protection: &str) -> Policy {
+        let config = Config::parse(&format!("{{undo: {{enabled: true}}, protection: {{{protection}}}}}"));
+        Policy::new(config.unwrap(), Default::default())
+    }
+
+    #[test]
+    fn a_deletion_is_recorded_by_one_route_and_only_the_release_of_a_volume_keeps_it() {
+        let effects = |review: Review| format!("{:?}", effects(&policy(""), &review));
+        let crd = object("customresourcedefinitions.apiextensions.k8s.io", "widgets.example.com");
+        assert_eq!(effects(deleting("alice", &crd)), "[StoreInstances, Record]");
+        assert_eq!(effects(Review { route: Route::Enforce, ..deleting("alice", &crd) }), "[]");
+        assert_eq!(effects(deleting("alice", &crd.terminating(0))), "[]");
+
+        let volume =
+            |erases| object("persistentvolumes", "disk").bound_to(&object("persistentvolumeclaims", "a/x"), erases);
+        let writing = |old: Object, new: Object| effects(updating("binder", &old, &new));
+        assert_eq!(writing(volume(true), volume(true).released()), "[KeepVolume]");
+        assert_eq!(writing(volume(false), volume(false).released()), "[]");
+        assert_eq!(writing(volume(false).released(), volume(true).released()), "[]", "expiry must pass");
+    }
+
+    #[test]
+    fn instances_that_cannot_be_stored_take_a_confirmation_from_all_but_the_exempt() {
+        let crd = object("customresourcedefinitions.apiextensions.k8s.io", "widgets.example.com");
+        let outcome = |protection, crd: &Object| {
+            let mut decision = Decision::default();
+            weigh_unstored(&policy(protection), &deleting("alice", crd), "no room".into(), minutes(0), &mut decision);
+            (decision.outcome(), decision.warnings.len())
+        };
+        assert_eq!(outcome("", &crd), (Outcome::Denied, 0));
+        assert_eq!(outcome("mode: warn", &crd), (Outcome::Warned, 1));
+        assert_eq!(outcome("exempt: {users: [alice]}", &crd), (Outcome::Allowed, 1));
+        assert_eq!(outcome("", &crd.confirmed(0)), (Outcome::Confirmed, 1));
+    }
+
+    #[test]
+    fn leaves_out_what_is_excluded_or_merely_expired() {
+        let (job, secret) = (object("jobs.batch", "shop/once"), object("secrets", "shop/key"));
+        let by =
+            |name| is_worth_recording(&settings(""), "", &job, &format!("system:serviceaccount:kube-system:{name}"));
+        assert_eq!(["ttl-after-finished-controller", "namespace-controller", "dashboard"].map(by), [false, true, true]);
+        assert!(!is_worth_recording(&settings("exclude: [secrets]"), "", &secret, "alice"));
+        assert!(!is_worth_recording(&Undo::default(), "", &secret, "alice"));
+    }
+
+    #[test]
+    fn keeps_a_volume_unless_its_data_is_young() {
+        let kept = |more, age: i64, was_bound, restored| {
+            keep_until(&settings(more), &Release { created: minutes(-age), was_bound, restored }, minutes(0))
+        };
+        assert_eq!(kept("", 24 * 60, true, false), Some(minutes(72 * 60)));
+        assert_eq!(kept("", 24 * 60 - 1, true, false), None);
+        assert!(kept("", 0, false, false).is_some() && kept("", 0, true, true).is_some());
+        assert!(kept("volumes: {minAge: 0s}", -1, true, false).is_some(), "the API server's clock may be ahead");
+        assert_eq!(kept("volumes: {retention: 0s}", 9999, true, true), None);
+    }
+
+    #[test]
+    fn tells_an_operators_finalizer_from_kubernetes_own() {
+        for own in ["orphan", "kubernetes.io/pvc-protection", "customresourcecleanup.apiextensions.k8s.io"] {
+            assert!(!is_operators_finalizer(own), "{own}");
+        }
+        for other in ["cluster.cluster.x-k8s.io", "service.k8s.aws/resources", "finalizer", "example.com/k8s.io"] {
+            assert!(is_operators_finalizer(other), "{other}");
+        }
+    }
+}

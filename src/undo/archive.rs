@@ -1,0 +1,175 @@
+//! Everything that undo holds, as the CLI reads it: the history and the kept volumes. It needs no server.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use anyhow::Context;
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+
+use super::history::{History, Recorded, Row};
+use super::keeper::Keeper;
+use super::live::{self, CONCURRENT_CALLS};
+use super::record::{self, Deleted, Entry};
+use super::store::{Store, Stored, TIMEOUT, plain, unless};
+use super::volume::Disk;
+use crate::cluster::client::describe;
+
+pub struct Archive {
+    pub store: Store,
+    pub history: History,
+    /// By the UID of their claim. Some may still wait to be kept.
+    pub kept: HashMap<String, Disk>,
+    /// What could not be read, and was skipped.
+    pub warnings: Vec<String>,
+}
+
+fn damaged(name: &str, damage: &anyhow::Error) -> String {
+    format!("skipped the record {name}, which is damaged: {damage:#}")
+}
+
+impl Archive {
+    pub async fn read(store: Store) -> anyhow::Result<Self> {
+        let keeper = Keeper(&store);
+        let (entries, replacements, volumes) =
+            futures::join!(entries(&store), keeper.replacements(), keeper.kept_or_waiting());
+        let unreadable = || format!("cannot read the records in namespace {}", store.namespace);
+        let (mut all, mut warnings) = entries.with_context(unreadable)?;
+        drop_survivors(&store, &mut all).await;
+
+        let mut disks = Vec::new();
+        for replacement in replacements.map_err(plain).with_context(unreadable)? {
+            match replacement {
+                Ok(disk) => disks.push(disk),
+                Err(damage) => warnings.push(format!("{damage:#}")),
+            }
+        }
+        match volumes {
+            Ok(volumes) => disks.extend(volumes),
+            Err(error) => warnings.push(format!("kept volumes are left out: {}", describe(&error))),
+        }
+        let kept: HashMap<_, _> = disks.into_iter().map(|disk| (disk.claim("uid").to_owned(), disk)).collect();
+        all.extend(kept.values().filter_map(Disk::lost_claim).map(|it| Recorded { entry: it.entry, record: None }));
+        Ok(Self { store, history: History::new(all), kept, warnings })
+    }
+
+    /// The kept volumes of the claims among `objects`.
+    pub fn volumes(&self, objects: &[usize]) -> Vec<&Disk> {
+        objects.iter().filter_map(|&position| self.kept.get(&self.history.entry(position).uid)).collect()
+    }
+
+    /// The objects at these positions, each with its position or else with why it cannot be read.
+    pub async fn objects(&self, positions: &[usize]) -> anyhow::Result<Vec<(usize, Result<Deleted, String>)>> {
+        let (mut found, mut wanted) = (Vec::new(), BTreeMap::<&str, Vec<usize>>::new());
+        for &position in positions {
+            match &self.history.all[position] {
+                Recorded { record: Some(name), .. } => wanted.entry(name).or_default().push(position),
+                Recorded { entry, .. } => {
+                    let claim = self.kept.get(&entry.uid).and_then(Disk::lost_claim);
+                    found.push((position, claim.ok_or_else(|| "it has no record".to_owned())));
+                }
+            }
+        }
+        let read = async |(name, positions)| self.store.read(name).await.map(|record| (name, positions, record));
+        let mut records = stream::iter(wanted).map(read).buffered(CONCURRENT_CALLS);
+        while let Some((name, positions, record)) =
+            records.try_next().await.map_err(plain).context("cannot read a record")?
+        {
+            let by_uid = |objects: Vec<Deleted>| objects.into_iter().map(|it| (it.entry.uid.clone(), it)).collect();
+            let mut record: anyhow::Result<HashMap<_, _>> = record.map(by_uid);
+            for position in positions {
+                let object = match &mut record {
+                    Ok(objects) => {
+                        objects.remove(&self.history.entry(position).uid).ok_or_else(|| format!("{name} has changed"))
+                    }
+                    Err(damage) => Err(damaged(name, damage)),
+                };
+                found.push((position, object));
+            }
+        }
+        Ok(found)
+    }
+
+    /// Erases the kept volumes and the records of `rows`. Returns what is left, and why.
+    pub async fn forget(&self, rows: &[&Row]) -> anyhow::Result<Vec<String>> {
+        let objects: Vec<_> = rows.iter().flat_map(|row| row.objects.iter().copied()).collect();
+        let uids: HashSet<_> = objects.iter().map(|&position| self.history.entry(position).uid.as_str()).collect();
+        let keeper = Keeper(&self.store);
+        for disk in self.volumes(&objects).into_iter().filter(|disk| !disk.is_kept()) {
+            // While Holdfast is down, only a volume under Retain is released.
+            let held = unless(409, keeper.hold(disk, Timestamp::now(), None).await).map_err(plain);
+            held.with_context(|| format!("cannot release volume {}", disk.name()))?;
+        }
+        keeper.replace_for(&uids).await.map_err(plain).context("cannot make a vanished volume again")?;
+        let mut left = Vec::new();
+        for disk in self.volumes(&objects) {
+            left.extend(
+                keeper.erase(disk.name()).await.err().map(|error| format!("volume {}: {error:#}", disk.name())),
+            );
+        }
+
+        // An attempt that was refused holds the same object.
+        let copies = self.history.all.iter().filter(|it| uids.contains(it.entry.uid.as_str()));
+        let names: BTreeSet<_> = copies.filter_map(|it| it.record.as_deref()).collect();
+        let mut records = self.store.list().await.map_err(plain).context("cannot list the records")?;
+        records.retain(|record| names.contains(record.name.as_str()));
+        let rewrite = async |stored: Stored| {
+            // The garbage collector's records may serve several rows.
+            let mut others = self.store.read(&stored.name).await?.unwrap_or_default();
+            others.retain(|deleted| !uids.contains(deleted.entry.uid.as_str()));
+            if !others.is_empty() {
+                self.store.write(&record::encode(&others)).await?;
+            }
+            self.store.delete(&stored.secrets).await
+        };
+        // Newest first, so that if this is cut short, the row is still there under its ID.
+        let rewritten = stream::iter(records.into_iter().rev()).map(rewrite).buffered(CONCURRENT_CALLS);
+        rewritten.try_collect::<()>().await.map_err(plain).context("cannot erase a record")?;
+        Ok(left)
+    }
+}
+
+/// Every index, and a warning for each that is damaged. The next page is fetched while the last is unpacked.
+async fn entries(store: &Store) -> anyhow::Result<(Vec<Recorded>, Vec<String>)> {
+    let (mut all, mut warnings, mut unpacking) = (Vec::new(), Vec::new(), Vec::new());
+    let mut pages = store.heads().try_chunks(50);
+    while let Some(heads) = pages.try_next().await.map_err(|failed| plain(failed.1))? {
+        unpacking.push(tokio::task::spawn_blocking(move || unpack(heads)));
+    }
+    for task in unpacking {
+        let (entries, damage) = task.await?;
+        all.extend(entries);
+        warnings.extend(damage);
+    }
+    Ok((all, warnings))
+}
+
+fn unpack(heads: Vec<Secret>) -> (Vec<Recorded>, Vec<String>) {
+    let (mut all, mut warnings) = (Vec::new(), Vec::new());
+    for head in heads {
+        let name: Arc<str> = head.name_any().into();
+        match record::index(&head) {
+            Ok(index) => {
+                all.extend(index.entries.into_iter().map(|entry| Recorded { entry, record: Some(name.clone()) }))
+            }
+            Err(damage) => warnings.push(damaged(&name, &damage)),
+        }
+    }
+    (all, warnings)
+}
+
+/// Leaves out the deletions that Holdfast could not see through, if their object still lives.
+async fn drop_survivors(store: &Store, all: &mut Vec<Recorded>) {
+    let entries = || all.iter().map(|it| &it.entry);
+    let mut doubtful: HashMap<_, _> = entries().filter(|it| it.unverified).map(|it| (&it.uid, it)).collect();
+    entries()
+        .filter(|entry| !entry.unverified && entry.definition.is_none())
+        .for_each(|it| _ = doubtful.remove(&it.uid));
+    let doubtful: Vec<&Entry> = doubtful.into_values().collect();
+    let found = live::namesakes(&store.client, &doubtful, TIMEOUT).await;
+    let alive = doubtful.iter().zip(&found).filter(|(entry, namesake)| live::survives(entry, namesake));
+    let alive: HashSet<_> = alive.map(|(entry, _)| entry.uid.clone()).collect();
+    all.retain(|it| !(it.entry.unverified && alive.contains(&it.entry.uid)));
+}

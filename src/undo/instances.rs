@@ -1,0 +1,126 @@
+//! Kubernetes destroys a CRD's instances without asking any webhook. So they are stored during the CRD's review.
+
+use anyhow::{Context, anyhow, bail, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{DynamicObject, ListParams};
+use serde::Deserialize;
+
+use super::live;
+use super::record::{self, Deleted, Entry};
+use super::room::Room;
+use super::store::{TIMEOUT, plain};
+use crate::cluster::client::status_code;
+use crate::cluster::pages;
+use crate::model::{or_default, quantity};
+
+const PAGE: u32 = 200;
+const CONCURRENT_WRITES: usize = 4;
+
+#[derive(Deserialize)]
+struct Definition {
+    spec: Spec,
+    #[serde(default, deserialize_with = "or_default")]
+    status: Status,
+}
+
+#[derive(Deserialize)]
+struct Spec {
+    names: Names,
+    versions: Vec<Version>,
+}
+
+#[derive(Deserialize)]
+struct Names {
+    kind: String,
+}
+
+#[derive(Deserialize)]
+struct Version {
+    name: String,
+    served: bool,
+    storage: bool,
+}
+
+#[derive(Default, Deserialize)]
+struct Status {
+    #[serde(default, deserialize_with = "or_default")]
+    conditions: Vec<Condition>,
+}
+
+#[derive(Deserialize)]
+struct Condition {
+    r#type: String,
+    status: String,
+}
+
+/// Stores the instances of `crd`, and then `crd` itself. Nothing is written unless all of it fits.
+pub async fn store(room: &Room, crd: &Deleted, dry_run: bool) -> anyhow::Result<()> {
+    let mut stored = pack(room, crd).await?;
+    if stored.is_empty() {
+        return Ok(());
+    }
+    // Another webhook may yet refuse. The instances count only with this entry, so it comes last.
+    let entry = Entry { unverified: true, ..crd.entry.clone() };
+    stored.push(record::encode(&[Deleted { entry, json: crd.json.clone() }]));
+    let cost = check_size(room, &stored)?;
+    if dry_run {
+        return Ok(());
+    }
+    let written = async {
+        let _reserved = room.reserve(cost).await?;
+        for step in stored.chunks(stored.len() - 1) {
+            let writes: Vec<_> = step.iter().map(|record| room.store.write(record)).collect();
+            stream::iter(writes).buffer_unordered(CONCURRENT_WRITES).try_collect::<()>().await?;
+        }
+        Ok(())
+    };
+    written.await.map_err(plain).context("their records cannot be written")
+}
+
+/// These records come all at once, so making room for more would flush out everyone else's.
+fn check_size(room: &Room, records: &[Vec<Secret>]) -> anyhow::Result<u64> {
+    let (cost, all) = (records.iter().map(|record| room.cost(record)).sum(), room.settings.max_size.0);
+    ensure!(cost <= all / 2, "they take more than half of undo.maxSize, which is {}", quantity::format(all));
+    Ok(cost)
+}
+
+/// A record for each page of instances.
+async fn pack(room: &Room, crd: &Deleted) -> anyhow::Result<Vec<Vec<Secret>>> {
+    let Definition { spec, status } = serde_json::from_str(&crd.json).map_err(|_| anyhow!("the CRD is malformed"))?;
+    let established = status.conditions.iter().any(|it| it.r#type == "Established" && it.status == "True");
+    if !established {
+        return Ok(Vec::new());
+    }
+    // The storage version needs no conversion webhook, which may be gone with its operator.
+    let served = spec.versions.into_iter().filter(|version| version.served).max_by_key(|version| version.storage);
+    let request = Entry {
+        resource: crd.entry.name.clone(),
+        version: served.context("none of its versions is served")?.name,
+        kind: spec.names.kind,
+        definition: Some(crd.entry.uid.clone()),
+        ..crd.entry.clone()
+    };
+    let api = live::api::<DynamicObject>(&room.store.client, &request.api(), None);
+    let mut pages = pages::pages(api, ListParams::default().limit(PAGE), TIMEOUT);
+    let mut records = Vec::new();
+    while let Some(page) = pages.next().await {
+        let page = match page {
+            Ok(page) => page,
+            Err(error) if status_code(&error) == Some(403) => {
+                bail!("Holdfast may not list them: add them to protection.watchedResources, or to undo.exclude")
+            }
+            Err(error) => return Err(plain(error).context("they cannot be listed")),
+        };
+        let request = request.clone();
+        let encode = move || {
+            // One that is terminating has a record of its own.
+            let living = page.items.into_iter().filter(|object| object.metadata.deletion_timestamp.is_none());
+            let batch = living.map(|object| Deleted::new(request.clone(), serde_json::to_string(&object).ok()?));
+            batch.collect::<Option<Vec<_>>>().map(|batch| (!batch.is_empty()).then(|| record::encode(&batch)))
+        };
+        records.extend(tokio::task::spawn_blocking(encode).await?.context("one of them is malformed")?);
+        check_size(room, &records)?;
+    }
+    Ok(records)
+}

@@ -1,0 +1,84 @@
+//! Reads the objects to restore, and adds what they cannot be created without.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use serde_json::{Value, json};
+
+use super::plan::{Plan, Wanted};
+use crate::undo::archive::Archive;
+use crate::undo::record::{CLAIMS, DEFINITIONS, Deleted, Entry, NAMESPACES, VOLUMES};
+
+/// `chosen` maps positions in the history to the IDs of their rows.
+pub async fn plan(archive: &Archive, chosen: &BTreeMap<usize, String>) -> anyhow::Result<Plan> {
+    let (mut wanted, mut unreadable) = (Vec::new(), Vec::new());
+    for (position, object) in archive.objects(&Vec::from_iter(chosen.keys().copied())).await? {
+        match object {
+            Ok(deleted) => wanted.push(Wanted { deleted, row: chosen[&position].clone(), prerequisite: false }),
+            Err(damage) => {
+                // A kept volume is not lost with its claim's record.
+                let entry = archive.history.entry(position);
+                let claim = archive.kept.get(&entry.uid).and_then(|disk| disk.lost_claim());
+                wanted.extend(claim.map(|deleted| Wanted {
+                    deleted,
+                    row: chosen[&position].clone(),
+                    prerequisite: false,
+                }));
+                unreadable.push((entry.clone(), damage));
+            }
+        }
+    }
+    let needed = prerequisites(archive, &wanted).await?;
+    wanted.extend(needed.into_iter().map(|deleted| Wanted { deleted, row: String::new(), prerequisite: true }));
+
+    let mut plan = Plan::new(wanted);
+    plan.unreadable.extend(unreadable);
+    for step in &mut plan.steps {
+        if step.entry.uid.is_empty() {
+            step.manifest.notes.push("it has no record, so it comes back without its labels".to_owned());
+        }
+    }
+    Ok(plan)
+}
+
+/// The latest records of the namespaces, CRDs and volumes that `wanted` needs and lacks.
+async fn prerequisites(archive: &Archive, wanted: &[Wanted]) -> anyhow::Result<Vec<Deleted>> {
+    let mut needed = HashSet::new();
+    for Deleted { entry, json } in wanted.iter().map(|it| &it.deleted) {
+        needed.extend(entry.namespace.clone().map(|name| (NAMESPACES, name)));
+        needed.insert((DEFINITIONS, entry.resource.clone()));
+        if entry.resource == CLAIMS && !archive.kept.contains_key(&entry.uid) {
+            let claim: Value = serde_json::from_str(json).unwrap_or_default();
+            needed.extend(claim["spec"]["volumeName"].as_str().map(|name| (VOLUMES, name.to_owned())));
+        }
+    }
+    let present: HashSet<_> = wanted.iter().map(|it| it.deleted.entry.path()).collect();
+    let mut latest: HashMap<(&str, &str), Option<usize>> = HashMap::new();
+    for (resource, name) in
+        needed.iter().filter(|(resource, name)| !present.contains(&(*resource, None, name.as_str())))
+    {
+        latest.insert((resource, name), None);
+    }
+    let history = &archive.history;
+    for &position in history.rows.iter().flat_map(|row| &row.objects) {
+        let entry = history.entry(position);
+        if let Some(best) = latest.get_mut(&(entry.resource.as_str(), entry.name.as_str())) {
+            *best = best.iter().copied().chain([position]).max_by_key(|&it| history.entry(it).time);
+        }
+    }
+
+    let recorded = archive.objects(&Vec::from_iter(latest.values().flatten().copied())).await?;
+    let mut found: Vec<_> = recorded.into_iter().filter_map(|(_, object)| object.ok()).collect();
+    let namespaces: HashSet<_> =
+        found.iter().filter(|it| it.entry.resource == NAMESPACES).map(|it| it.entry.name.clone()).collect();
+    let unrecorded = latest.keys().filter(|(resource, name)| *resource == NAMESPACES && !namespaces.contains(*name));
+    found.extend(unrecorded.map(|(_, name)| bare_namespace(name)));
+    Ok(found)
+}
+
+fn bare_namespace(name: &str) -> Deleted {
+    let [resource, version, kind, name] = [NAMESPACES, "v1", "Namespace", name].map(str::to_owned);
+    Deleted {
+        entry: Entry { resource, version, kind, name, ..Entry::default() },
+        json: json!({"metadata": {}}).to_string(),
+    }
+}

@@ -1,0 +1,262 @@
+//! Turns a deleted object into one that can be created, and that does no harm when it is.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, OwnerReference};
+use kube::ResourceExt;
+use kube::api::{DynamicObject, ObjectMeta, TypeMeta};
+use serde_json::Value;
+
+use super::helm;
+use crate::guard::undo::is_operators_finalizer;
+use crate::model::{Annotations, GroupResource};
+use crate::undo::record::{CLAIMS, Entry, VOLUMES};
+use crate::undo::volume::{KEPT_UNTIL, POLICY_FIELD, RESTORED_FROM, RETAIN};
+
+/// The annotation on an object that undo has created, but not yet given its owners, managers or volume.
+pub const UNFINISHED: &str = "holdfast.dev/restore-unfinished";
+
+/// Beside those with no dot in their name. Other groups under k8s.io, such as the Gateway API's, come as CRDs.
+const BUILT_IN_GROUPS: [&str; 12] = [
+    "admissionregistration.k8s.io",
+    "apiextensions.k8s.io",
+    "apiregistration.k8s.io",
+    "certificates.k8s.io",
+    "flowcontrol.apiserver.k8s.io",
+    "internal.apiserver.k8s.io",
+    "networking.k8s.io",
+    "node.k8s.io",
+    "rbac.authorization.k8s.io",
+    "resource.k8s.io",
+    "scheduling.k8s.io",
+    "storage.k8s.io",
+];
+
+pub fn is_custom(entry: &Entry) -> bool {
+    let GroupResource { group, .. } = GroupResource::from_name(&entry.resource);
+    group.contains('.') && !BUILT_IN_GROUPS.contains(&group.as_str())
+}
+
+#[derive(Clone, Debug)]
+pub struct Manifest {
+    /// It has no owners: the garbage collector would delete an object whose owner's UID is gone.
+    pub object: DynamicObject,
+    pub owners: Vec<OwnerReference>,
+    /// The API server ignores these on creation. Without them, the next server-side apply conflicts.
+    pub managers: Vec<ManagedFieldsEntry>,
+    /// For a claim: it had a volume, and so data.
+    pub was_bound: bool,
+    /// How it differs from what was deleted, for people.
+    pub notes: Vec<String>,
+}
+
+impl Manifest {
+    /// The error says why the object is better left deleted.
+    pub fn new(entry: &Entry, mut object: DynamicObject) -> Result<Self, &'static str> {
+        let old = std::mem::take(&mut object.metadata);
+        object.types = Some(TypeMeta { api_version: entry.api().api_version, kind: entry.kind.clone() });
+        object.metadata = ObjectMeta {
+            name: Some(entry.name.clone()),
+            namespace: entry.namespace.clone(),
+            generate_name: old.generate_name,
+            labels: old.labels,
+            annotations: old.annotations,
+            finalizers: old.finalizers,
+            ..ObjectMeta::default()
+        };
+        let lapsed =
+            [Annotations::CONFIRMATION, Annotations::CONFIRMED_BY, Annotations::GARDENER_CONFIRMATION, UNFINISHED];
+        object.annotations_mut().retain(|key, _| !lapsed.contains(&key.as_str()));
+        object.annotations_mut().insert(RESTORED_FROM.to_owned(), entry.uid.clone());
+        if let Some(finalizers) = &mut object.metadata.finalizers {
+            finalizers.retain(|finalizer| !["orphan", "foregroundDeletion"].contains(&finalizer.as_str()));
+        }
+        // Where a custom resource's status is an ordinary field, it is content. Elsewhere the API server drops it.
+        let status = if is_custom(entry) { Value::Null } else { remove(&mut object.data, "", "status") };
+
+        let mut managers = old.managed_fields.unwrap_or_default();
+        managers.retain(|manager| manager.subresource.as_deref().is_none_or(|it| it == "scale"));
+        let owners = old.owner_references.unwrap_or_default();
+        let was_bound = entry.resource == CLAIMS && status["phase"] != "Pending";
+        let mut manifest = Self { object, owners, managers, was_bound, notes: Vec::new() };
+        match entry.resource.as_str() {
+            "secrets" => manifest.secret()?,
+            "jobs.batch" => manifest.job(&status)?,
+            "services" => manifest.service(),
+            CLAIMS => manifest.claim(),
+            VOLUMES => manifest.volume(),
+            _ => {}
+        }
+        let finalizers = manifest.object.finalizers().iter().filter(|it| is_operators_finalizer(it));
+        let finalizers: Vec<_> = finalizers.map(|it| it.escape_debug().to_string()).collect();
+        if !finalizers.is_empty() && entry.resource != VOLUMES {
+            let finalizers = finalizers.join(", ");
+            manifest.note(format!("it had an operator's finalizer ({finalizers}), so what it stood for may be gone"));
+        }
+        Ok(manifest)
+    }
+
+    pub fn text(&self, pointer: &str) -> &str {
+        self.object.data.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    fn note(&mut self, note: impl Into<String>) {
+        self.notes.push(note.into());
+    }
+
+    fn set(&mut self, field: &str, value: impl Into<Value>) {
+        if let Some(spec) = self.object.data.get_mut("spec").and_then(Value::as_object_mut) {
+            spec.insert(field.to_owned(), value.into());
+        }
+    }
+
+    fn secret(&mut self) -> Result<(), &'static str> {
+        let uninstalling = self.object.labels().get("status").is_some_and(|status| status == "uninstalling");
+        match self.text("/type") {
+            "bootstrap.kubernetes.io/token" => return Err("it would bring a revoked bootstrap token back to life"),
+            "kubernetes.io/service-account-token" => {
+                remove(&mut self.object.data, "", "data");
+                self.object.annotations_mut().remove("kubernetes.io/service-account.uid");
+                self.note("its old token stays revoked, and Kubernetes issues a new one");
+            }
+            "helm.sh/release.v1" if uninstalling => {
+                let marked = helm::mark_deployed(&mut self.object);
+                self.notes
+                    .extend(marked.is_none().then(|| "run `helm rollback` to this revision before an upgrade".into()));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn service(&mut self) {
+        if self.text("/spec/type") == "LoadBalancer" {
+            self.note("its load balancer went with it, and the new one may have another address");
+        }
+        if self.text("/spec/type") != "ExternalName" && self.object.data["spec"]["selector"].is_null() {
+            self.note("it has no selector, and endpoints are not recorded, so write those again");
+        }
+    }
+
+    fn job(&mut self, status: &Value) -> Result<(), &'static str> {
+        let ends = ["Complete", "Failed", "SuccessCriteriaMet", "FailureTarget"];
+        let mut conditions = status["conditions"].as_array().into_iter().flatten();
+        if conditions.any(|it| it["status"] == "True" && ends.iter().any(|end| it["type"] == *end)) {
+            return Err("it had finished, and would run again");
+        }
+        if self.object.data["spec"]["manualSelector"] != true {
+            remove(&mut self.object.data, "/spec", "selector");
+            for label in ["controller-uid", "batch.kubernetes.io/controller-uid"] {
+                self.object.labels_mut().remove(label);
+                remove(&mut self.object.data, "/spec/template/metadata/labels", label);
+            }
+        }
+        if self.object.data["spec"]["suspend"] != true {
+            self.set("suspend", true);
+            self.note("it comes back suspended; set spec.suspend to false to run it from the start");
+        }
+        Ok(())
+    }
+
+    /// With the marks of its old binding, it would be Lost.
+    fn claim(&mut self) {
+        self.was_bound &= !self.text("/spec/volumeName").is_empty();
+        let binding = |key: &str| key.starts_with("pv.kubernetes.io/") || key == "volume.kubernetes.io/selected-node";
+        self.object.annotations_mut().retain(|key, _| !binding(key));
+    }
+
+    /// Its claim's UID is gone, so under any other policy Kubernetes would erase it at once. So would an old deadline.
+    fn volume(&mut self) {
+        self.object.metadata.finalizers = None;
+        self.object.annotations_mut().remove(KEPT_UNTIL);
+        let policy = self.text("/spec/persistentVolumeReclaimPolicy").escape_debug().to_string();
+        if policy != RETAIN {
+            self.set(POLICY_FIELD, RETAIN);
+            self.note(format!("its reclaim policy was {policy}, so its disk may be erased; it comes back with Retain"));
+        }
+    }
+
+    /// Gives up the address or port that the API server's `refusal` names. Returns a note if there was one.
+    pub fn yield_address(&mut self, refusal: &str) -> Option<String> {
+        let data = &mut self.object.data;
+        let ports = data["spec"]["ports"].as_array().map_or(0, Vec::len);
+        let port = (0..ports).find(|port| refusal.contains(&format!("spec.ports[{port}].nodePort")));
+        let (what, old) = if refusal.contains("spec.clusterIP") && data["spec"]["clusterIP"] != "None" {
+            remove(data, "/spec", "clusterIPs");
+            ("address", remove(data, "/spec", "clusterIP"))
+        } else if let Some(port) = port {
+            ("node port", remove(data, &format!("/spec/ports/{port}"), "nodePort"))
+        } else if refusal.to_lowercase().contains("healthcheck") {
+            ("health check port", remove(data, "/spec", "healthCheckNodePort"))
+        } else {
+            return None;
+        };
+        (!old.is_null())
+            .then(|| format!("its {what} {} is taken, so it has a new one", old.to_string().trim_matches('"')))
+    }
+
+    /// The fields in which `other` differs. Their values may be secret.
+    pub fn differences(&self, other: &Self) -> Vec<String> {
+        let fields = |manifest: &Self| {
+            let mut fields = manifest.object.data.as_object().cloned().unwrap_or_default();
+            let mut annotations = manifest.object.annotations().clone();
+            annotations.retain(|key, _| !key.starts_with("holdfast.dev/") && !key.contains(".kubernetes.io/"));
+            fields.remove("status");
+            fields.insert("labels".into(), Value::from_iter(manifest.object.labels().clone()));
+            fields.insert("annotations".into(), Value::from_iter(annotations));
+            fields
+        };
+        let (mine, theirs) = (fields(self), fields(other));
+        let keys = mine.keys().chain(theirs.keys().filter(|key| !mine.contains_key(*key)));
+        keys.filter(|key| mine.get(*key) != theirs.get(*key)).map(|key| key.escape_debug().to_string()).collect()
+    }
+}
+
+/// Takes `key` out of the map at `pointer`. Null if it was not there.
+pub fn remove(data: &mut Value, pointer: &str, key: &str) -> Value {
+    data.pointer_mut(pointer).and_then(Value::as_object_mut).and_then(|map| map.remove(key)).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::undo::history::examples::entry;
+
+    fn manifest(resource: &str, object: Value) -> Result<Manifest, &'static str> {
+        Manifest::new(&entry(0, "alice", resource, "shop/it"), serde_json::from_value(object).unwrap())
+    }
+
+    #[test]
+    fn a_volume_comes_back_retained_and_without_its_deadline() {
+        let metadata = json!({"annotations": {KEPT_UNTIL: "2001-01-01T00:00:00Z"}});
+        let volume = manifest(VOLUMES, json!({"metadata": metadata, "spec": {POLICY_FIELD: "Delete"}})).unwrap();
+        assert_eq!(volume.object.data["spec"][POLICY_FIELD], RETAIN);
+        assert!(!volume.object.annotations().contains_key(KEPT_UNTIL));
+    }
+
+    #[test]
+    fn a_service_gives_up_only_what_is_taken() {
+        let spec =
+            json!({"clusterIP": "10.0.0.1", "clusterIPs": ["10.0.0.1"], "ports": [{"nodePort": 1}, {"nodePort": 2}]});
+        let mut service = manifest("services", json!({"metadata": {}, "spec": spec})).unwrap();
+        assert_eq!(service.yield_address("spec.type: Unsupported value"), None);
+        assert!(service.yield_address("spec.ports[1].nodePort: Invalid value").unwrap().contains("node port 2"));
+        assert_eq!(service.yield_address("spec.ports[1].nodePort: Invalid value"), None);
+        assert!(service.yield_address("spec.clusterIPs: Invalid value").unwrap().contains("address 10.0.0.1"));
+        assert_eq!(service.object.data["spec"], json!({"ports": [{"nodePort": 1}, {}]}));
+    }
+
+    #[test]
+    fn no_shape_of_object_is_a_reason_to_panic() {
+        let odd = [json!(null), json!(1), json!("text"), json!([1]), json!({"ports": 1, "template": [], "release": 1})];
+        for resource in ["secrets", "jobs.batch", "services", CLAIMS, VOLUMES, "widgets.example.com"] {
+            for it in &odd {
+                let metadata = json!({"labels": {"status": "uninstalling"}});
+                let object =
+                    json!({"metadata": metadata, "spec": it, "status": it, "data": it, "type": "helm.sh/release.v1"});
+                let mut manifest = manifest(resource, object).unwrap();
+                assert_eq!(manifest.yield_address("spec.clusterIP healthCheck"), None);
+            }
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! Brings deleted objects back, with the user's own credentials.
+//!
+//! [`gather`] reads the objects and what they need. The pure [`plan`] turns each into a [`manifest`] and puts them in
+//! order. [`state`] looks at what is in their place, and [`run`] creates what is missing.
+//!
+//! Nothing is remembered outside the cluster. Each object is annotated with the UID that it replaces, and marked as
+//! unfinished until its owners and its volume are back. So a run that was killed can simply be repeated.
+
+mod claims;
+mod finish;
+pub mod gather;
+mod helm;
+mod manifest;
+pub mod outcome;
+pub mod plan;
+pub mod run;
+pub mod state;
+mod survivors;

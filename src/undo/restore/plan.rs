@@ -1,0 +1,196 @@
+//! What to create, and in which order.
+//!
+//! What a controller would make again comes before that controller's object. Otherwise a StatefulSet makes an empty
+//! claim, and an operator generates a new password for the old data.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+
+use super::manifest::{Manifest, is_custom};
+use crate::undo::record::{CLAIMS, DEFINITIONS, Deleted, Entry, NAMESPACES, VOLUMES};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    Definitions,
+    Namespaces,
+    Volumes,
+    Claims,
+    /// Accounts before their tokens, and roles before their bindings.
+    Accounts,
+    Settings,
+    Services,
+    Workloads,
+    Custom,
+    /// These could refuse the others: a webhook's server is not up yet, and a new quota has not been counted.
+    Gates,
+}
+
+impl Stage {
+    fn of(entry: &Entry) -> Self {
+        match entry.resource.split_once('.').unwrap_or((&entry.resource, "")) {
+            _ if entry.resource == DEFINITIONS => Self::Definitions,
+            _ if is_custom(entry) => Self::Custom,
+            (NAMESPACES, _) => Self::Namespaces,
+            (VOLUMES, _) => Self::Volumes,
+            (CLAIMS, _) => Self::Claims,
+            ("serviceaccounts" | "roles" | "clusterroles", _) => Self::Accounts,
+            ("services", _) => Self::Services,
+            ("replicationcontrollers", _) | (_, "apps" | "batch" | "autoscaling") => Self::Workloads,
+            ("resourcequotas", _) | (_, "admissionregistration.k8s.io" | "apiregistration.k8s.io") => Self::Gates,
+            _ => Self::Settings,
+        }
+    }
+}
+
+/// An object to bring back.
+pub struct Wanted {
+    pub deleted: Deleted,
+    /// The ID of its row.
+    pub row: String,
+    /// Nobody asked for it, but others need it: their namespace, CRD or volume. Any namesake will do.
+    pub prerequisite: bool,
+}
+
+#[derive(Debug)]
+pub struct Step {
+    pub entry: Entry,
+    pub row: String,
+    pub prerequisite: bool,
+    pub manifest: Manifest,
+    pub stage: Stage,
+    /// How many owners lie above it. Deeper ones come first.
+    depth: usize,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    /// Left deleted on purpose, with the reason.
+    pub skipped: Vec<(Entry, String)>,
+    /// Their records cannot be read.
+    pub unreadable: Vec<(Entry, String)>,
+}
+
+impl Step {
+    /// Steps of one wave may be taken at the same time.
+    pub fn wave(&self) -> (Stage, Reverse<usize>) {
+        (self.stage, Reverse(self.depth))
+    }
+}
+
+impl Plan {
+    pub fn new(mut wanted: Vec<Wanted>) -> Self {
+        wanted.sort_by_key(|it| Reverse(it.deleted.entry.time));
+        let (mut plan, mut paths) = (Self::default(), HashSet::new());
+        for Wanted { deleted: Deleted { entry, json }, row, prerequisite } in wanted {
+            if !paths.insert((entry.resource.clone(), entry.namespace.clone(), entry.name.clone())) {
+                plan.skipped.push((entry, "a later object of this name is restored in its place".to_owned()));
+                continue;
+            }
+            match serde_json::from_str(&json).map(|object| Manifest::new(&entry, object)) {
+                Err(_) => plan.unreadable.push((entry, "its record does not hold an object".to_owned())),
+                Ok(Err(reason)) => plan.skipped.push((entry, reason.to_owned())),
+                Ok(Ok(manifest)) => {
+                    plan.steps.push(Step { stage: Stage::of(&entry), entry, row, prerequisite, manifest, depth: 0 });
+                }
+            }
+        }
+        let depths = depths(&plan.steps);
+        plan.steps.iter_mut().zip(depths).for_each(|(step, depth)| step.depth = depth);
+        plan.steps.sort_by(|a, b| (a.wave(), a.entry.path()).cmp(&(b.wave(), b.entry.path())));
+        plan
+    }
+}
+
+/// The longest chain of owners above each step. Those in or below a ring of owners count as the deepest.
+fn depths(steps: &[Step]) -> Vec<usize> {
+    let positions: HashMap<_, _> = steps.iter().enumerate().map(|(position, it)| (&it.entry.uid, position)).collect();
+    let (mut dependents, mut owners_left) = (vec![Vec::new(); steps.len()], vec![0; steps.len()]);
+    for (position, step) in steps.iter().enumerate() {
+        for &owner in step.manifest.owners.iter().filter_map(|owner| positions.get(&owner.uid)) {
+            dependents[owner].push(position);
+            owners_left[position] += 1;
+        }
+    }
+    let mut depths = vec![usize::MAX; steps.len()];
+    let mut level: Vec<_> = (0..steps.len()).filter(|&position| owners_left[position] == 0).collect();
+    for depth in 0..steps.len() {
+        for position in std::mem::take(&mut level) {
+            depths[position] = depth;
+            for &dependent in &dependents[position] {
+                owners_left[dependent] -= 1;
+                level.extend((owners_left[dependent] == 0).then_some(dependent));
+            }
+        }
+    }
+    depths
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::undo::history::examples::entry;
+
+    const RESOURCES: [&str; 8] = [
+        NAMESPACES,
+        DEFINITIONS,
+        VOLUMES,
+        CLAIMS,
+        "secrets",
+        "statefulsets.apps",
+        "widgets.example.com",
+        "gadgets.example.com",
+    ];
+
+    fn wanted(entry: Entry, owners: &[&Entry]) -> Wanted {
+        let owners: Value =
+            owners.iter().map(|it| json!({"apiVersion": "v1", "kind": "It", "name": it.name, "uid": it.uid})).collect();
+        let metadata =
+            json!({"uid": entry.uid, "resourceVersion": "1", "ownerReferences": owners, "finalizers": ["orphan"]});
+        let json = json!({"metadata": metadata, "spec": {"persistentVolumeReclaimPolicy": "Delete"}}).to_string();
+        Wanted { deleted: Deleted { entry, json }, row: String::new(), prerequisite: false }
+    }
+
+    #[test]
+    fn any_graph_is_planned_whole_harmless_and_in_order() {
+        for seed in 0..300 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let entries: Vec<_> =
+                (0..20).map(|it| entry(it, "", RESOURCES[random.usize(..8)], &format!("a/{it}"))).collect();
+            let rings = seed % 3 == 0;
+            let mut any = |(position, entry): (usize, &Entry)| {
+                let candidates = if rings { &entries[..] } else { &entries[..position] };
+                let owners: Vec<_> = (0..random.usize(..3)).filter_map(|_| random.choice(candidates)).collect();
+                wanted(entry.clone(), &owners)
+            };
+            let plan = Plan::new(entries.iter().enumerate().map(&mut any).collect());
+
+            assert_eq!(plan.steps.len(), entries.len(), "seed {seed}");
+            assert!(plan.steps.is_sorted_by_key(Step::wave), "seed {seed}");
+            for step in &plan.steps {
+                let object = &step.manifest.object;
+                let metadata = serde_json::to_string(&object.metadata).unwrap();
+                assert!(
+                    ["\"uid\"", "resourceVersion", "ownerReferences", "orphan"].iter().all(|it| !metadata.contains(it))
+                );
+                assert!(
+                    step.entry.resource != VOLUMES || object.data["spec"]["persistentVolumeReclaimPolicy"] == "Retain"
+                );
+                let owners =
+                    plan.steps.iter().filter(|it| step.manifest.owners.iter().any(|owner| owner.uid == it.entry.uid));
+                // Only a workload or a custom resource has a controller that would make its dependents again.
+                for owner in owners.filter(|owner| !rings && owner.stage >= step.stage.max(Stage::Workloads)) {
+                    assert!(step.wave() < owner.wave(), "seed {seed}: {} after {}", step.entry, owner.entry);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn of_two_namesakes_the_later_is_restored() {
+        let plan = Plan::new([1, 2].map(|second| wanted(entry(second, "", "secrets", "a/key"), &[])).into());
+        assert_eq!((plan.steps[0].entry.time.as_second(), plan.skipped[0].0.time.as_second()), (2, 1));
+    }
+}

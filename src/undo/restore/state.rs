@@ -1,0 +1,190 @@
+//! What is in the place of each object that is to be restored.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DynamicObject, ListParams, ObjectMeta, Patch};
+use kube::{Api, Client, ResourceExt};
+use serde_json::Value;
+
+use super::claims::{self, Source};
+use super::manifest::{Manifest, UNFINISHED};
+use super::plan::{Plan, Step};
+use crate::cluster::backoff::patiently;
+use crate::cluster::pages;
+use crate::report::prose::first_few;
+use crate::undo::keeper::Keeper;
+use crate::undo::live::{self, CONCURRENT_CALLS};
+use crate::undo::record::{CLAIMS, Entry, VOLUMES};
+use crate::undo::store::{Store, TIMEOUT, unless};
+use crate::undo::volume::RESTORED_FROM;
+
+#[derive(Clone, Debug)]
+pub enum State {
+    Missing,
+    Terminating,
+    /// By an earlier run, which may not have finished.
+    Restored(Box<ObjectMeta>),
+    /// Kubernetes has made the `default` ServiceAccount again, with nothing in it that could be overwritten.
+    Blank(Box<ObjectMeta>),
+    /// It was never deleted, or someone made it again just as it was.
+    Present,
+    /// Someone made another of its name. The text says how that differs, and what to do.
+    Taken(String),
+}
+
+impl State {
+    pub fn needs_work(&self) -> bool {
+        match self {
+            Self::Missing | Self::Terminating | Self::Blank(_) => true,
+            Self::Restored(live) => is_unfinished(live),
+            Self::Present | Self::Taken(_) => false,
+        }
+    }
+
+    /// As far as metadata tells.
+    fn of(step: &Step, live: &ObjectMeta) -> Option<Self> {
+        if live.deletion_timestamp.is_some() {
+            Some(Self::Terminating)
+        } else if restored_from(live) == Some(&step.entry.uid) {
+            Some(Self::Restored(Box::new(live.clone())))
+        } else {
+            (step.prerequisite || live.uid.as_ref() == Some(&step.entry.uid)).then_some(Self::Present)
+        }
+    }
+}
+
+pub fn restored_from(live: &ObjectMeta) -> Option<&String> {
+    live.annotations.as_ref()?.get(RESTORED_FROM)
+}
+
+pub fn is_unfinished(live: &ObjectMeta) -> bool {
+    live.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(UNFINISHED))
+}
+
+pub fn api(client: &Client, entry: &Entry) -> Api<DynamicObject> {
+    live::api(client, &entry.api(), entry.namespace.as_deref())
+}
+
+pub async fn get(client: &Client, entry: &Entry) -> kube::Result<Option<DynamicObject>> {
+    let api = api(client, entry);
+    unless(404, patiently(TIMEOUT, || api.get(&entry.name)).await)
+}
+
+pub async fn patch(client: &Client, entry: &Entry, patch: Value) -> kube::Result<Box<ObjectMeta>> {
+    let (api, params, patch) = (api(client, entry), live::as_holdfast(), Patch::Merge(patch));
+    Ok(Box::new(patiently(TIMEOUT, || api.patch(&entry.name, &params, &patch)).await?.metadata))
+}
+
+/// Notes on the claims that will come back empty, so that the plan can say so.
+pub async fn foresee_losses<'a>(store: &Store, plan: &'a Plan, states: &[State]) -> Vec<(&'a Entry, &'static str)> {
+    let restored_volume = |step: &Step| {
+        let name = step.manifest.text("/spec/volumeName");
+        plan.steps.iter().any(|it| it.entry.resource == VOLUMES && it.entry.name == name)
+    };
+    let claims = plan
+        .steps
+        .iter()
+        .zip(states)
+        .filter(|(step, state)| step.manifest.was_bound && matches!(state, State::Missing));
+    let loss = async |(step, _): (&'a Step, &State)| {
+        let erased = matches!(claims::source(Keeper(store), step).await, Ok(Source::Erased));
+        (erased && !restored_volume(step)).then_some((&step.entry, claims::ERASED))
+    };
+    let losses: Vec<_> = stream::iter(claims).map(loss).buffered(CONCURRENT_CALLS).collect().await;
+    losses.into_iter().flatten().collect()
+}
+
+/// The state of each step. Drops the prerequisites that are there. What cannot be read counts as missing, since
+/// creating it overwrites nothing.
+pub async fn inspect(store: &Store, plan: &mut Plan) -> Vec<State> {
+    let entries: Vec<_> = plan.steps.iter().map(|step| &step.entry).collect();
+    let namesakes = live::namesakes(&store.client, &entries, TIMEOUT).await;
+    let state = async |(step, namesake): (&Step, live::Namesake)| match namesake {
+        Ok(Some(live)) => match State::of(step, &live) {
+            Some(state) => state,
+            None => look(store, step).await.unwrap_or(State::Missing),
+        },
+        Err(_) if step.prerequisite => State::Present,
+        _ => State::Missing,
+    };
+    let states: Vec<_> =
+        stream::iter(plan.steps.iter().zip(namesakes)).map(state).buffered(CONCURRENT_CALLS).collect().await;
+    let steps = std::mem::take(&mut plan.steps).into_iter().zip(states);
+    let (steps, states) = steps.filter(|(step, state)| !step.prerequisite || state.needs_work()).unzip();
+    plan.steps = steps;
+    states
+}
+
+/// Reads the whole of one step's namesake.
+pub async fn look(store: &Store, step: &Step) -> kube::Result<State> {
+    let Some(live) = get(&store.client, &step.entry).await? else { return Ok(State::Missing) };
+    if let Some(state) = State::of(step, &live.metadata) {
+        return Ok(state);
+    }
+    let (metadata, blank) = (Box::new(live.metadata.clone()), is_blank(&step.entry, &live));
+    let differences = match Manifest::new(&step.entry, live) {
+        Ok(theirs) => step.manifest.differences(&theirs),
+        Err(_) => vec!["status".to_owned()],
+    };
+    if differences.is_empty() {
+        return Ok(State::Present);
+    } else if blank {
+        return Ok(State::Blank(metadata));
+    }
+    if let Source::Volume(disk) = claims::source(Keeper(store), step).await?
+        && metadata.uid.as_deref() != Some(disk.claim("uid"))
+    {
+        let Entry { namespace, name, .. } = &step.entry;
+        return Ok(State::Taken(format!(
+            "a new claim has taken its place, while its data is in volume {}. To swap them, stop whatever uses or makes \
+             the new claim, run `kubectl -n {} delete pvc {}`, and then `holdfast undo {}`",
+            disk.name(),
+            namespace.as_deref().unwrap_or_default(),
+            name.escape_debug(),
+            step.row
+        )));
+    }
+    Ok(State::Taken(format!("it has been made again, with different {}, and is left as it is", differences.join(", "))))
+}
+
+fn is_blank(entry: &Entry, live: &DynamicObject) -> bool {
+    (entry.resource.as_str(), entry.name.as_str()) == ("serviceaccounts", "default")
+        && live.data.as_object().is_none_or(serde_json::Map::is_empty)
+        && live.labels().is_empty()
+        && live.annotations().is_empty()
+}
+
+/// Whether waiting can help. A bound volume stays Terminating for as long as it has its claim.
+pub fn is_worth_waiting_for(step: &Step, state: &State) -> bool {
+    matches!(state, State::Terminating) && step.entry.resource != VOLUMES
+}
+
+/// What keeps a terminating object from going, for people.
+pub async fn holders(client: &Client, entry: &Entry) -> String {
+    let Ok(Some(live)) = get(client, entry).await else { return "nothing that can be seen".to_owned() };
+    let mut holders: Vec<_> = live.finalizers().iter().map(|it| format!("the finalizer {it}")).collect();
+    // A namespace says what is left in it.
+    let conditions = live.data["status"]["conditions"].as_array().into_iter().flatten();
+    let remaining = conditions
+        .filter(|it| it["status"] == "True" && it["type"].as_str().is_some_and(|it| it.starts_with("Namespace")));
+    holders.extend(remaining.filter_map(|it| it["message"].as_str()).map(str::to_owned));
+    if entry.resource == CLAIMS {
+        let pods = users_of_claim(client, entry).await.unwrap_or_default();
+        holders.extend((!pods.is_empty()).then(|| format!("the Pods that use it: {}", first_few(pods, ", "))));
+    }
+    if let Some(Value::String(claim)) = live.data.pointer("/spec/claimRef/name").filter(|_| entry.resource == VOLUMES) {
+        holders.push(format!("its claim {claim}, and Kubernetes cannot call its deletion off"));
+    }
+    let holders = if holders.is_empty() { "Kubernetes, which is at work on it".to_owned() } else { holders.join("; ") };
+    holders.replace(char::is_control, " ")
+}
+
+async fn users_of_claim(client: &Client, claim: &Entry) -> kube::Result<Vec<String>> {
+    let api = Api::<Pod>::namespaced(client.clone(), claim.namespace.as_deref().unwrap_or_default());
+    let name_if_user = async |pod: Pod| {
+        let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+        let uses = volumes.any(|it| it.persistent_volume_claim.as_ref().is_some_and(|it| it.claim_name == claim.name));
+        Ok(uses.then(|| pod.name_any()))
+    };
+    pages::items(api, ListParams::default(), TIMEOUT).try_filter_map(name_if_user).try_collect().await
+}

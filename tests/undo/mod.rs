@@ -1,0 +1,8 @@
+//! Deletions are recorded, volumes are kept, and `holdfast undo` brings both back.
+
+mod accidents;
+mod faults;
+mod history;
+mod safety;
+mod user;
+mod volumes;

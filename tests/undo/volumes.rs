@@ -1,0 +1,130 @@
+//! The data comes back, and goes only when it is meant to.
+
+use serde_json::json;
+
+use super::user::{User, advice, id, names, sandbox};
+use crate::sandbox::disk::{Disk, claim};
+use crate::sandbox::{NAME, NAMESPACE, eventually, merged, object, protected};
+
+#[test]
+fn a_kept_volume_is_for_its_own_claim_alone_until_it_is_forgotten() {
+    let sandbox = sandbox();
+    let (user, here) = (User::new(&sandbox, "forgetter"), sandbox.namespace("kept"));
+    let disk = Disk::bound(&user, &claim(&here, "data"), "Delete");
+    user.delete(&disk.claim).ok();
+    let until = user.wait_kept(&disk)["metadata"]["annotations"]["holdfast.dev/kept-until"].take();
+    let row = user.only_row([&disk.claim]);
+    assert_eq!((&row["volumes"][0]["keptUntil"], &row["volumes"][0]["bytes"]), (&until, &json!(1 << 30)));
+
+    let asking = json!({"spec": {"volumeName": disk.name()}});
+    for taker in [claim(&sandbox.namespace("stranger"), "data"), claim(&here, "data")] {
+        let taker = user.create(&merged(taker, asking.clone())).ok();
+        eventually("the binder has turned it down", || {
+            sandbox.events(&taker).iter().any(|it| it["reason"] == "FailedBinding")
+        });
+    }
+    user.wait_kept(&disk);
+
+    assert!(user.holdfast(&["forget", id(&row)]).failed().contains("pass --yes"));
+    assert!(disk.has_data());
+    let forgotten = user.holdfast(&["forget", "--yes", id(&row)]);
+    assert!(forgotten.stderr.contains(&format!("The data in volume {}", disk.name())), "{forgotten}");
+    forgotten.ok();
+    user.wait_gone([&disk.volume]);
+    assert!(!disk.has_data() && user.rows().is_empty());
+}
+
+#[test]
+fn a_volume_that_was_deleted_before_its_claim_comes_back_too() {
+    let sandbox = sandbox();
+    for policy in ["Delete", "Retain"] {
+        let (user, here) = (User::new(&sandbox, &format!("volume-first-{policy}")), sandbox.namespace("volume-first"));
+        let disk = Disk::bound(&user, &claim(&here, "data"), policy);
+        user.delete(&disk.volume).ok();
+        let stuck = user.undo(&[&format!("pv/{}", disk.name())]);
+        assert!(stuck.code == 1 && stuck.stdout.contains("its claim data"), "{stuck}");
+
+        user.delete(&disk.claim).ok();
+        match policy {
+            "Delete" => assert_ne!(user.wait_kept(&disk)["metadata"]["uid"], disk.volume["metadata"]["uid"]),
+            _ => user.wait_gone([&disk.volume]),
+        }
+        user.undo(&[id(&user.only_row([&disk.volume, &disk.claim]))]).ok();
+        user.assert_bound(&disk);
+    }
+}
+
+#[test]
+fn an_empty_claim_in_the_way_is_left_alone_and_the_advice_swaps_it() {
+    let sandbox = sandbox();
+    let (user, here) = (User::new(&sandbox, "swapper"), sandbox.namespace("swap"));
+    let disk = Disk::bound(&user, &claim(&here, "data"), "Delete");
+    user.delete(&disk.claim).ok();
+    user.wait_kept(&disk);
+    let empty = user.create(&claim(&here, "data")).ok();
+
+    let undone = user.undo(&["-n", &here, "pvc/data"]);
+    assert!(undone.code == 1 && undone.stdout.contains(&format!("its data is in volume {}", disk.name())), "{undone}");
+    assert_eq!(user.get(&empty).ok()["metadata"]["uid"], empty["metadata"]["uid"]);
+    let advice = advice(&undone.stdout);
+    user.sh(&format!("{} && {} --yes", advice[0], advice[1])).ok();
+    user.assert_bound(&disk);
+}
+
+#[test]
+fn a_protected_claim_gets_its_data_back_too() {
+    let sandbox = sandbox();
+    let (user, here) = (User::new(&sandbox, "confirmer"), sandbox.namespace("confirmed"));
+    let disk = Disk::bound(&user, &protected(claim(&here, "data")), "Delete");
+    user.confirm(&disk.claim);
+    user.delete(&disk.claim).ok();
+    user.wait_kept(&disk);
+
+    let said = user.undo(&[id(&user.only_row([&disk.claim]))]).ok();
+    assert!(said.contains("stays Retain, because it is protected"), "{said}");
+    user.assert_back([&disk.claim]);
+    user.sh(advice(&said)[0]).failed();
+    user.confirm(&user.get(&disk.claim).ok());
+    user.sh(advice(&said)[0]).ok();
+    user.assert_bound(&disk);
+}
+
+#[test]
+fn a_kept_volume_expires_by_its_annotation_and_a_protected_one_only_once_confirmed() {
+    let sandbox = sandbox();
+    let (user, here) = (User::new(&sandbox, "overdue"), sandbox.namespace("overdue"));
+    let disk = Disk::bound(&user, &claim(&here, "data"), "Delete");
+    user.delete(&disk.claim).ok();
+    user.wait_kept(&disk);
+    let due = json!({"metadata": {"annotations": {"holdfast.dev/kept-until": "2020-01-01T00:00:00Z"}}});
+    user.patch(&disk.volume, protected(due)).ok();
+
+    let overdue = || sandbox.replicas().iter().any(|it| it.metric("holdfast_undo_overdue_volumes", &[]) > 0.0);
+    eventually("it is reported as overdue", overdue);
+    user.confirm(&user.wait_kept(&disk));
+    user.wait_gone([&disk.volume]);
+    assert!(!disk.has_data());
+}
+
+#[test]
+fn holdfast_can_neither_redirect_nor_erase_a_volume_that_it_has_not_kept() {
+    let sandbox = sandbox();
+    let (admin, here) = (sandbox.admin(), sandbox.namespace("narrowed"));
+    let holdfast = admin.impersonate(&format!("system:serviceaccount:{NAMESPACE}:{NAME}"), &[]);
+    let disk = Disk::bound(&admin, &claim(&here, "data"), "Retain");
+    let kept = json!({"metadata": {"labels": {"holdfast.dev/kept": "true"}}});
+    let erase = json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}});
+    let mut new = merged(object("v1", "PersistentVolume", "", "narrowed"), json!({"spec": disk.volume["spec"]}));
+    new["spec"]["claimRef"].take();
+    let refused = [
+        holdfast.patch(&disk.volume, erase),
+        holdfast.patch(&disk.volume, kept),
+        holdfast.patch(&disk.volume, json!({"spec": {"claimRef": {"name": "another"}}})),
+        holdfast.create(&new),
+    ];
+    for reply in refused {
+        assert!(reply.message().contains("ValidatingAdmissionPolicy 'holdfast-undo'"), "{reply}");
+    }
+    assert_eq!(holdfast.create(&object("v1", "Secret", &here, "elsewhere")).code, 403);
+    assert_eq!(names(&json!([admin.get(&disk.volume).ok()["spec"]["claimRef"]])), ["data"]);
+}
