@@ -10,5 +10,6 @@ mod execution;
 mod faults;
 mod layers;
 mod quota;
+mod safeguards;
 pub mod sandbox;
 mod undo;

@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
-use crate::model::{Claim, GroupResource, Metadata, Object, Owner, Role, Volume, or_default};
+use crate::model::{Claim, GroupResource, Metadata, Object, Owner, Role, Volume, or_default, quantity};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -22,11 +22,24 @@ pub struct Spec {
     claim_ref: Option<Claim>,
     persistent_volume_reclaim_policy: Option<String>,
     volume_name: Option<String>,
+    capacity: Option<Amounts>,
+    resources: Option<Resources>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Resources {
+    requests: Option<Amounts>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Amounts {
+    storage: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Status {
     phase: Option<String>,
+    capacity: Option<Amounts>,
 }
 
 impl Wire {
@@ -39,6 +52,8 @@ impl Wire {
         let Self { metadata, spec, status } = self;
         let mut object = Object::new(resource.clone(), kind, metadata);
         object.bound_volume = spec.volume_name.filter(|name| !name.is_empty());
+        let amounts = status.capacity.or(spec.capacity).or(spec.resources.and_then(|it| it.requests));
+        object.bytes = amounts.and_then(|it| quantity::parse(&it.storage?)).unwrap_or_default();
         if object.role() == Role::Volume {
             let released = matches!(status.phase.as_deref(), Some("Released" | "Failed"));
             // A reference without a UID only reserves the volume for a claim.
@@ -68,6 +83,7 @@ pub fn from_metadata(resource: GroupResource, kind: &str, metadata: ObjectMeta) 
         annotations: metadata.annotations.unwrap_or_default().into(),
         owners: owners.collect(),
         finalizers: metadata.finalizers.unwrap_or_default(),
+        creation_timestamp: metadata.creation_timestamp.map(|time| time.0),
         deletion_timestamp: metadata.deletion_timestamp.map(|time| time.0),
     };
     Object::new(resource, kind, metadata)

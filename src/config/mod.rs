@@ -19,6 +19,7 @@ pub use duration::Duration;
 #[cfg(feature = "aws")]
 pub use reconcilers::AwsGc;
 pub use reconcilers::{AzureGroups, DeployItems, QuotaExpiry, Reconcilers};
+pub use safeguards::Safeguards;
 pub use selector::Selector;
 pub use undo::Undo;
 
@@ -36,7 +37,7 @@ pub struct Config {
     #[serde(deserialize_with = "or_default")]
     pub reconcilers: Reconcilers,
     #[serde(deserialize_with = "or_default")]
-    pub safeguards: safeguards::Safeguards,
+    pub safeguards: Safeguards,
     #[serde(deserialize_with = "or_default")]
     pub undo: Undo,
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::policy::Policy;
-use super::{deletion, gaps, gardener, undo, update, volume};
+use super::{deletion, gaps, gardener, safeguards, undo, update, volume};
 use crate::model::{Change, Decision, Deletion, Facts, GroupResource, Operation, Review, Role, Route};
 
 /// Whether deleting an object of this resource is allowed unseen, if it has no label and nothing hangs on it.
@@ -55,6 +55,7 @@ fn judge_deletion(policy: &Policy, review: &Review, deletion: Deletion, facts: &
     }
     if !review.subject.name().is_empty() {
         decision.merge(deletion::judge(policy, review, deletion, facts, now));
+        safeguards::weigh(policy, review, deletion, facts, now, &mut decision);
     } else if review.route != Route::Gardener {
         decision.failure = Some("cannot decode the object: it has no name".to_owned());
     }

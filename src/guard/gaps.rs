@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::policy::Policy;
-use super::update;
+use super::{safeguards, update};
 use crate::model::{
     Change, Decision, Facts, Gap, GroupResource, Level, Mode, Need, Obstacle, Outcome, Protection, Review, Role, Route,
     Source, Warning,
@@ -15,6 +15,8 @@ enum Meaning {
     LeftOut,
     /// Only rules on trial could object.
     OnlyTrials,
+    /// A safeguard asks for the root's confirmation instead.
+    LeftToSafeguards,
     /// Nobody can look, so the CRD's own confirmation must do.
     NeedsConfirmation,
     CannotTell,
@@ -30,7 +32,7 @@ pub fn weigh(policy: &Policy, review: &Review, facts: &Facts, now: Timestamp, de
         match meaning(policy, review, facts, gap) {
             Meaning::Nothing => {}
             Meaning::LeftOut => left_out.push(gap.what.clone()),
-            Meaning::OnlyTrials => decision.warnings.push(Warning::MoreAtStake(why())),
+            Meaning::OnlyTrials | Meaning::LeftToSafeguards => decision.warnings.push(Warning::MoreAtStake(why())),
             Meaning::NeedsConfirmation => {
                 let source = Source::Unlisted(gap.cause.clone());
                 let protection = Protection { source, level: Level::Single, mode: policy.mode(), cascade: false };
@@ -65,6 +67,10 @@ fn meaning(policy: &Policy, review: &Review, facts: &Facts, gap: &Gap) -> Meanin
         // Unknown labels count as matching, and an unknown admission as none: neither can let anything go.
         (Need::Admitted(_) | Need::Installed, _) | (Need::Owner(_), Change::Update(_)) => Meaning::Nothing,
         (Need::Namespace(_) | Need::Owner(_), _) => Meaning::LeftOut,
+        (Need::Infrastructure | Need::Data(_) | Need::InUse(_), _) => match safeguards::is_blinded_by(gap) {
+            true => Meaning::LeftToSafeguards,
+            false => Meaning::LeftOut,
+        },
         // Every new volume of a provisioner comes this way.
         (_, Change::Create) if policy.protections(subject, None).is_empty() => Meaning::LeftOut,
         (Need::Dependents, _) if gap.obstacle == Obstacle::Behind => Meaning::LeftOut,

@@ -9,9 +9,11 @@ mod decide;
 mod deletion;
 mod gaps;
 pub mod gardener;
+pub mod helm;
 mod interests;
 mod needs;
 mod policy;
+pub mod safeguards;
 pub mod undo;
 mod update;
 mod volume;
@@ -21,6 +23,7 @@ pub mod examples;
 #[cfg(test)]
 mod simulation;
 
+pub use copied::has_copied_labels;
 pub use decide::{decide, needs_no_look};
 pub use deletion::holding_up;
 pub use interests::{Interest, Shape, interests, is_high_churn};

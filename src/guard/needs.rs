@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::decide::unjudged;
 use super::policy::Policy;
-use super::{deletion, gardener, update, volume};
+use super::{deletion, gardener, safeguards, update, volume};
 use crate::model::{Change, Deletion, Facts, Graph, GroupResource, Need, Object, Propagation, Review, Role};
 
 /// Each is tried only when those before it lack nothing.
@@ -61,10 +61,10 @@ fn of_deletion(policy: &Policy, review: &Review, deletion: Deletion, facts: &Fac
     let above = || if facts.admitted.is_empty() { Vec::new() } else { ancestors(graph, root) };
     let rules = || namespaces(policy, graph.objects());
     let claims = || claims(graph);
-    first_unmet(
-        facts,
-        &[&collection, &installation, &contents, &claims, &dependents, &co_owners, &rules, &admission, &above],
-    )
+    let protection: &Stages =
+        &[&collection, &installation, &contents, &claims, &dependents, &co_owners, &rules, &admission, &above];
+    let safeguards = || safeguards::needs(policy, review, deletion, facts, now);
+    first_unmet(facts, &[protection, &[&safeguards]].concat())
 }
 
 fn of_update(policy: &Policy, review: &Review, new: &Arc<Object>, facts: &Facts) -> Vec<Need> {

@@ -6,9 +6,9 @@ use jiff::Timestamp;
 
 use super::confirmation;
 use super::copied::has_copied_labels;
-use crate::config::{Config, Duration, Rule, Undo};
+use crate::config::{Config, Duration, Rule, Safeguards, Undo};
 use crate::model::{
-    Actor, GroupResource, LABEL, Labels, Level, Mode, Object, Problem, Protection, Role, Source, Warning,
+    Actor, GroupResource, LABEL, Labels, Level, Mode, Object, Problem, Protection, Role, Safeguard, Source, Warning,
 };
 
 /// More selectors than this for one resource cost more calls than listing it whole.
@@ -47,6 +47,16 @@ impl Policy {
 
     pub fn undo(&self) -> &Undo {
         &self.config.undo
+    }
+
+    pub fn safeguards(&self) -> &Safeguards {
+        &self.config.safeguards
+    }
+
+    /// `None` if it is off.
+    pub fn safeguard_mode(&self, safeguard: Safeguard) -> Option<Mode> {
+        let settings = self.safeguards();
+        (settings.enabled && !settings.except.contains(&safeguard)).then(|| settings.mode.min(self.mode()))
     }
 
     pub fn installation(&self) -> &Installation {

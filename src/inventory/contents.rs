@@ -1,4 +1,4 @@
-//! Lists what is protected in a namespace or under a CRD.
+//! Lists what is protected or safeguarded in a namespace or under a CRD.
 //!
 //! A namespace takes one list for each resource, so reviews that wait at the same time share a round of lists. A
 //! review joins only a round that starts after it arrived, so a label set a moment ago counts.
@@ -13,11 +13,12 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
 use super::definitions::Definition;
-use super::live::{CALLS_FOR_A_PAGE, CONCURRENT_CALLS, Live, gap};
+use super::live::{CALLS_FOR_A_PAGE, CONCURRENT_CALLS, gap};
 use super::shared::Shared;
+use super::sought::Sought;
 use crate::cluster::client::{describe, status_code};
 use crate::cluster::discovery::Resource;
-use crate::model::{Facts, Gap, GroupResource, Need, Object, Obstacle, Role};
+use crate::model::{Facts, Gap, GroupResource, Object, Obstacle, Role};
 
 /// In a burst, the next round waits until no review has arrived for this long, but no longer than [`LONGEST_WAIT`].
 const LULL: Duration = Duration::from_millis(250);
@@ -29,8 +30,10 @@ struct Found {
     gaps: Vec<Gap>,
 }
 
-#[derive(Default)]
-pub struct Rounds(Mutex<Queue>);
+pub struct Rounds {
+    sought: Sought,
+    queue: Mutex<Queue>,
+}
 
 #[derive(Default)]
 struct Queue {
@@ -39,24 +42,34 @@ struct Queue {
 }
 
 impl Rounds {
-    pub async fn contents(self: &Arc<Self>, shared: &Arc<Shared>, namespace: &str, facts: &mut Facts) {
-        let (sender, found) = oneshot::channel();
-        {
-            let mut queue = self.0.lock();
-            queue.waiting.push((namespace.to_owned(), sender));
+    pub fn of(sought: Sought) -> Arc<Self> {
+        Arc::new(Self { sought, queue: Mutex::default() })
+    }
+
+    pub async fn contents(self: &Arc<Self>, shared: &Arc<Shared>, namespaces: &[&str], facts: &mut Facts) {
+        let mut answers = Vec::new();
+        if !namespaces.is_empty() {
+            let mut queue = self.queue.lock();
+            for &namespace in namespaces {
+                let (sender, found) = oneshot::channel();
+                queue.waiting.push((namespace.to_owned(), sender));
+                answers.push((namespace, found));
+            }
             // A task of its own, since the review that starts a round may give up before the others do.
             if !std::mem::replace(&mut queue.running, true) {
                 tokio::spawn(self.clone().run(shared.clone()));
             }
         }
-        match found.await {
-            Ok(Found { objects, gaps }) => {
-                objects.into_iter().for_each(|object| facts.graph.insert(object));
-                facts.gaps.extend(gaps);
-            }
-            Err(error) => {
-                let need = Need::Contents(namespace.to_owned());
-                facts.gaps.push(gap(&need, namespace, &kube::Error::Service(error.into())));
+        for (namespace, found) in answers {
+            match found.await {
+                Ok(Found { objects, gaps }) => {
+                    objects.into_iter().for_each(|object| facts.graph.insert(object));
+                    facts.gaps.extend(gaps);
+                }
+                Err(error) => {
+                    let need = self.sought.in_namespace(namespace);
+                    facts.gaps.push(gap(&need, namespace, &kube::Error::Service(error.into())));
+                }
             }
         }
     }
@@ -64,15 +77,16 @@ impl Rounds {
     /// Runs rounds until nobody waits.
     async fn run(self: Arc<Self>, shared: Arc<Shared>) {
         loop {
-            let mut waiting = std::mem::take(&mut self.0.lock().waiting);
+            let mut waiting = std::mem::take(&mut self.queue.lock().waiting);
             waiting.retain(|(_, sender)| !sender.is_closed());
-            let found = round(&shared, waiting.iter().map(|(namespace, _)| namespace.clone()).collect()).await;
+            let found =
+                round(&shared, self.sought, waiting.iter().map(|(namespace, _)| namespace.clone()).collect()).await;
             for (namespace, sender) in waiting {
                 let _ = sender.send(found[&namespace].clone());
             }
 
             let mut arrived = {
-                let mut queue = self.0.lock();
+                let mut queue = self.queue.lock();
                 queue.running = !queue.waiting.is_empty();
                 queue.waiting.len()
             };
@@ -82,7 +96,7 @@ impl Rounds {
             let latest = Instant::now() + LONGEST_WAIT;
             loop {
                 sleep(LULL).await;
-                let before = std::mem::replace(&mut arrived, self.0.lock().waiting.len());
+                let before = std::mem::replace(&mut arrived, self.queue.lock().waiting.len());
                 if arrived == before || Instant::now() >= latest {
                     break;
                 }
@@ -91,21 +105,23 @@ impl Rounds {
     }
 }
 
-async fn round(shared: &Shared, namespaces: Vec<String>) -> HashMap<String, Found> {
+async fn round(shared: &Shared, sought: Sought, namespaces: Vec<String>) -> HashMap<String, Found> {
     let mut found: HashMap<_, _> = namespaces.into_iter().map(|name| (name, Found::default())).collect();
     // A CRD installed a moment ago may have protected instances already.
     let catalog = match shared.discover().await {
         Ok(catalog) => catalog,
         Err(error) => {
             for (namespace, found) in &mut found {
-                let failed = gap(&Need::Contents(namespace.clone()), "the cluster's APIs", &error);
+                let failed = gap(&sought.in_namespace(namespace), "the cluster's APIs", &error);
                 found.gaps.push(Gap { obstacle: Obstacle::Failed, ..failed });
             }
             return found;
         }
     };
     let live = shared.live(&catalog);
-    let holds_contents = |it: &&Arc<Resource>| live.reads(it) && (it.namespaced || Role::of(&it.name) == Role::Volume);
+    let holds_contents = |it: &&Arc<Resource>| {
+        live.reads(it) && (it.namespaced || sought == Sought::Protected && Role::of(&it.name) == Role::Volume)
+    };
     let (mut everywhere, mut one_by_one): (Vec<_>, Vec<_>) =
         catalog.resources.iter().filter(holds_contents).partition(|it| found.len() > 1 || !it.namespaced);
 
@@ -114,7 +130,7 @@ async fn round(shared: &Shared, namespaces: Vec<String>) -> HashMap<String, Foun
     let lists = everywhere
         .drain(..)
         .map(|it| (it, pages(it)))
-        .map(|(resource, pages)| async move { (resource, live.protected_within(resource, None, pages).await) });
+        .map(|(resource, pages)| async move { (resource, sought.list_within(shared, resource, pages).await) });
     let mut lists = stream::iter(lists.collect::<Vec<_>>()).buffer_unordered(CONCURRENT_CALLS);
     let mut failures = Vec::new();
     while let Some((resource, listed)) = lists.next().await {
@@ -131,7 +147,7 @@ async fn round(shared: &Shared, namespaces: Vec<String>) -> HashMap<String, Foun
 
     let pairs = one_by_one.into_iter().flat_map(|it| found.keys().map(move |namespace| (namespace.clone(), it)));
     let lists = pairs.map(|(namespace, resource)| async move {
-        (list_served(shared, live, resource, &namespace).await, namespace, resource)
+        (list_served(shared, sought, resource, &namespace).await, namespace, resource)
     });
     let mut lists = stream::iter(lists.collect::<Vec<_>>()).buffer_unordered(CONCURRENT_CALLS);
     while let Some((listed, namespace, resource)) = lists.next().await {
@@ -144,7 +160,7 @@ async fn round(shared: &Shared, namespaces: Vec<String>) -> HashMap<String, Foun
     let index = shared.index.read();
     let is_down = |group: &str| catalog.unavailable.iter().any(|api| GroupResource::group_of(api) == group);
     for (namespace, resource, error) in failures {
-        let mut failed = gap(&Need::Contents(namespace.clone()), &resource.name, &error);
+        let mut failed = gap(&sought.in_namespace(&namespace), &resource.name, &error);
         let aggregated = !index.is_defined(&resource.name) && !resource.name.group.is_empty();
         if aggregated && (is_down(&resource.name.group) || status_code(&error) == Some(503)) {
             failed.obstacle = Obstacle::ApiDown;
@@ -156,7 +172,7 @@ async fn round(shared: &Shared, namespaces: Vec<String>) -> HashMap<String, Foun
         let is_unlisted = |it: &GroupResource| it.group == GroupResource::group_of(api) && catalog.get(it).is_none();
         for (namespace, found) in &mut found {
             found.gaps.push(Gap {
-                need: Need::Contents(namespace.clone()),
+                need: sought.in_namespace(namespace),
                 what: api.clone(),
                 obstacle: Obstacle::ApiDown,
                 cause: "its APIService is unavailable".to_owned(),
@@ -180,14 +196,14 @@ fn deal(objects: Vec<Object>, found: &mut HashMap<String, Found>) {
 /// "Not found" means no objects only if no CRD says otherwise: a starting API server says it too.
 async fn list_served(
     shared: &Shared,
-    live: Live<'_>,
+    sought: Sought,
     resource: &Arc<Resource>,
     namespace: &str,
 ) -> kube::Result<Vec<Object>> {
-    match live.protected(resource, Some(namespace)).await {
+    match sought.list(shared, resource, Some(namespace)).await {
         Err(error) if status_code(&error) == Some(404) => match Definition::read(&shared.client, &resource.name).await?
         {
-            Definition::Served { resource, .. } => live.protected(&Arc::new(resource), Some(namespace)).await,
+            Definition::Served { resource, .. } => sought.list(shared, &Arc::new(resource), Some(namespace)).await,
             // The namespace controller cannot see what is not served either.
             Definition::Absent | Definition::Unserved => Ok(Vec::new()),
         },
@@ -196,16 +212,15 @@ async fn list_served(
 }
 
 /// Kubernetes destroys a CRD's instances without asking any webhook, so this is the only look that they get.
-pub async fn instances(shared: &Shared, name: &GroupResource, facts: &mut Facts) {
+pub async fn instances(shared: &Shared, sought: Sought, name: &GroupResource, facts: &mut Facts) {
     if !shared.policy.watches(name) {
         return;
     }
-    let (catalog, need) = (shared.catalog.load_full(), Need::Instances(name.clone()));
-    let live = shared.live(&catalog);
+    let (catalog, need) = (shared.catalog.load_full(), sought.of_resource(name));
     // Reading the CRD costs more than the list. It is needed only if the CRD is new, or something is wrong.
     let known = catalog.get(name);
     let mut listed = match known {
-        Some(resource) => Some(live.protected(resource, None).await),
+        Some(resource) => Some(sought.list(shared, resource, None).await),
         None => None,
     };
     let mut broken = None;
@@ -215,7 +230,7 @@ pub async fn instances(shared: &Shared, name: &GroupResource, facts: &mut Facts)
             Ok(Definition::Unserved) => broken = Some("it serves no version".to_owned()),
             Ok(Definition::Served { resource, converts }) => {
                 if known.is_none_or(|known| known.version != resource.version) {
-                    listed = Some(live.protected(&Arc::new(resource), None).await);
+                    listed = Some(sought.list(shared, &Arc::new(resource), None).await);
                 }
                 let error = listed.as_ref().and_then(|listed| listed.as_ref().err());
                 broken = error.filter(|it| converts && !matches!(status_code(it), Some(401 | 403))).map(describe);

@@ -16,7 +16,7 @@ use crate::cluster::backoff::Backoff;
 use crate::cluster::client::{describe, status_code};
 use crate::cluster::discovery::{Catalog, Resource};
 use crate::guard::{Shape, is_high_churn};
-use crate::model::{GroupResource, Role};
+use crate::model::{GroupResource, Role, Safeguard};
 
 const CONCURRENT_LISTINGS: usize = 8;
 /// Discovery trails a CRD's events, so it is repeated at growing gaps after each.
@@ -141,7 +141,9 @@ impl Follower {
         let whole = matches!(Role::of(&resource.name), Role::Namespace | Role::Volume)
             || defines_apis(resource)
             || self.ancestors.contains(&resource.name)
-            || self.shared.policy.rules_for(&resource.name).any(|rule| rule.cascade);
+            || self.shared.policy.rules_for(&resource.name).next().is_some()
+            || resource.name.is("", "nodes")
+                && self.shared.policy.safeguard_mode(Safeguard::OwnersOfInfrastructure).is_some();
         if whole { Breadth::Whole } else { Breadth::Labelled }
     }
 

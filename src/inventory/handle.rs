@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use futures::{StreamExt, stream};
 use kube::Client;
 use parking_lot::RwLock;
 use tokio::sync::{Notify, watch};
@@ -13,10 +14,12 @@ use super::contents::{Rounds, instances};
 use super::definitions::Definitions;
 use super::follower;
 use super::health::Health;
-use super::live::{Live, gap};
+use super::live::{CONCURRENT_CALLS, Live, gap};
 use super::shared::Shared;
-use crate::guard::{Policy, Shape};
-use crate::model::{Facts, Gap, Need, Object, Obstacle, Role};
+use super::sought::Sought;
+use crate::cluster::discovery::Resource;
+use crate::guard::{Policy, Shape, helm};
+use crate::model::{Facts, Gap, GroupResource, Need, Object, Obstacle, Release, Role};
 use crate::server::metrics::Metrics;
 
 /// Short enough for the entries that have 2 s, which see every deletion of a resource that a rule names.
@@ -25,7 +28,8 @@ const NAMESPACE_PATIENCE: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct Inventory {
     shared: Arc<Shared>,
-    rounds: Arc<Rounds>,
+    protected: Arc<Rounds>,
+    data: Arc<Rounds>,
 }
 
 impl Inventory {
@@ -42,7 +46,7 @@ impl Inventory {
             progressed: Notify::new(),
             synced: CancellationToken::new(),
         };
-        Self { shared: Arc::new(shared), rounds: Arc::default() }
+        Self { shared: Arc::new(shared), protected: Rounds::of(Sought::Protected), data: Rounds::of(Sought::Data) }
     }
 
     /// Follows the cluster until dropped. It fails only if a watch panics.
@@ -85,10 +89,14 @@ impl Inventory {
     pub async fn fetch(&self, root: &Object, needs: &[Need], facts: &mut Facts) {
         let catalog = self.shared.catalog.load_full();
         let mut live = self.shared.live(&catalog);
+        let (mut with_data, mut in_use) = (Vec::new(), Vec::new());
         for need in needs {
             match need {
-                Need::Contents(namespace) => self.rounds.contents(&self.shared, namespace, facts).await,
-                Need::Instances(resource) => instances(&self.shared, resource, facts).await,
+                Need::Contents(namespace) => self.protected.contents(&self.shared, &[namespace], facts).await,
+                Need::Instances(resource) => instances(&self.shared, Sought::Protected, resource, facts).await,
+                Need::Data(namespace) => with_data.push(namespace.as_str()),
+                Need::InUse(resource) => in_use.push(resource),
+                Need::Infrastructure => self.infrastructure(live, root, facts).await,
                 Need::Dependents => self.dependents(live, root, facts).await,
                 // The watch's last word stands in, should the live read fail.
                 Need::Namespace(name) => {
@@ -100,7 +108,52 @@ impl Inventory {
                 _ => {}
             }
         }
+        self.data.contents(&self.shared, &with_data, facts).await;
+        self.in_use(in_use, facts).await;
         live.fetch(needs, facts).await;
+    }
+
+    /// Helm's records of a release, if an object of it other than `but` may be refused. Otherwise no API call.
+    pub async fn helm_records(&self, release: &Release, but: &Object) -> kube::Result<Vec<Object>> {
+        let secrets = Arc::new(Resource::known(GroupResource::new("", "secrets"), "v1", "Secret", true));
+        let catalog = self.shared.catalog.load_full();
+        let (live, matters) =
+            (self.shared.live(&catalog), self.shared.index.read().members(release).any(|it| &*it.uid != but.uid()));
+        if !matters || !live.reads(&secrets) {
+            return Ok(Vec::new());
+        }
+        live.reader(&secrets).list(Some(release.namespace()), Some(&helm::records_selector(release))).await
+    }
+
+    /// The objects of a release whose deletion may be refused, each with its resource's version.
+    pub async fn members(&self, release: &Release) -> kube::Result<Vec<(Object, String)>> {
+        let (catalog, pointers) =
+            (self.shared.catalog.load_full(), self.shared.index.read().members(release).cloned().collect());
+        let mut read = self.shared.live(&catalog).read(pointers, false).await;
+        let found = read.answers.into_iter().filter_map(|(at, found)| Some((found?, at.resource.version.clone())));
+        read.failures.pop().map_or_else(|| Ok(found.collect()), |(_, error)| Err(error))
+    }
+
+    async fn infrastructure(&self, live: Live<'_>, root: &Object, facts: &mut Facts) {
+        let mut pointers = self.shared.index.read().infrastructure(root);
+        pointers.retain(|pointer| !facts.graph.knows(&pointer.uid));
+        for (resource, error) in live.read(pointers, false).await.store(facts) {
+            facts.gaps.push(gap(&Need::Infrastructure, &resource.name, &error));
+        }
+    }
+
+    /// Side by side, since one plug-in may own a hundred CRDs.
+    async fn in_use(&self, resources: Vec<&GroupResource>, facts: &mut Facts) {
+        let lists = resources.into_iter().map(|resource| async move {
+            let mut found = Facts::default();
+            instances(&self.shared, Sought::InUse, resource, &mut found).await;
+            found
+        });
+        let mut lists = stream::iter(lists.collect::<Vec<_>>()).buffer_unordered(CONCURRENT_CALLS);
+        while let Some(found) = lists.next().await {
+            found.graph.objects().for_each(|object| facts.graph.insert(object.clone()));
+            facts.gaps.extend(found.gaps);
+        }
     }
 
     async fn dependents(&self, live: Live<'_>, root: &Object, facts: &mut Facts) {

@@ -1,13 +1,14 @@
 //! The objects that a deletion could reach on its way to something protected, and the edges between them.
 //!
-//! An entry is kept for its own sake (it may be protected, or is an owned namespace, CRD or bound volume) or for its
-//! dependents'. A parent that an entry names and no watch has shown yet is *missing* until it is read.
+//! An entry is kept for its own sake (it may be protected, is an owned namespace, CRD, Node or bound volume, or may
+//! hold up a Helm uninstall) or for its dependents'.
+//! A parent that an entry names and no watch has shown yet is *missing* until it is read.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::cluster::discovery::Resource;
-use crate::model::{GroupResource, Mode, Object, Owner, Parent, Role};
+use crate::model::{GroupResource, Mode, Object, Owner, Parent, Release, Role};
 
 type Uid = Arc<str>;
 
@@ -48,6 +49,9 @@ struct Entry {
     parents: Box<[Uid]>,
     /// The strictest mode in which it may block a cascade.
     may_block: Option<Mode>,
+    release: Option<Arc<Release>>,
+    /// It is part of that release, and its deletion may be refused.
+    may_hold_release: bool,
     /// The listing during or after which it was last seen.
     listing: u32,
 }
@@ -62,8 +66,12 @@ impl Entry {
         self.role() != Role::Plain && self.role() != Role::Claim && !self.parents.is_empty()
     }
 
+    fn is_owned_node(&self) -> bool {
+        self.pointer.resource.name.is("", "nodes") && !self.parents.is_empty()
+    }
+
     fn is_kept_for_itself(&self) -> bool {
-        self.may_block.is_some() || self.is_container()
+        self.may_block.is_some() || self.may_hold_release || self.is_container() || self.is_owned_node()
     }
 }
 
@@ -73,6 +81,7 @@ pub struct Index {
     entries: HashMap<Uid, Box<Entry>>,
     dependents: HashMap<Uid, HashSet<Uid>>,
     missing: HashMap<Uid, Parent>,
+    releases: HashMap<Arc<Release>, HashSet<Uid>>,
     /// The latest state of every namespace and its listing, for when a live read fails.
     namespaces: HashMap<String, (Arc<Object>, u32)>,
     /// The resourceVersion of every CRD, and its listing.
@@ -126,8 +135,19 @@ impl Index {
         owners
     }
 
+    /// The objects of a release whose deletion may be refused.
+    pub fn members(&self, release: &Release) -> impl Iterator<Item = &Pointer> {
+        self.releases.get(release).into_iter().flatten().filter_map(|uid| Some(&self.entries.get(uid)?.pointer))
+    }
+
     /// Records the object's state, and says whether that made a parent go missing.
-    pub fn observe(&mut self, resource: &Arc<Resource>, object: &Object, may_block: Option<Mode>) -> bool {
+    pub fn observe(
+        &mut self,
+        resource: &Arc<Resource>,
+        object: &Object,
+        may_block: Option<Mode>,
+        may_hold_release: bool,
+    ) -> bool {
         match object.role() {
             Role::Namespace => {
                 self.namespaces.insert(object.name().to_owned(), (Arc::new(object.clone()), self.listing));
@@ -140,8 +160,8 @@ impl Index {
         }
         self.missing.remove(object.uid());
         let leads_on = matches!(object.role(), Role::Namespace | Role::Definition) || object.claim().is_some();
-        let container = leads_on && !object.metadata.owners.is_empty();
-        if !(may_block.is_some() || container || self.has_dependents(object.uid())) {
+        let owned = (leads_on || object.is_node()) && !object.metadata.owners.is_empty();
+        if !(may_block.is_some() || may_hold_release || owned || self.has_dependents(object.uid())) {
             self.remove_entry(object.uid());
             return false;
         }
@@ -161,8 +181,18 @@ impl Index {
         }
         let (namespace, name) = (object.namespace().map(Box::from), object.name().into());
         let pointer = Pointer { resource: resource.clone(), namespace, name, uid: uid.clone() };
-        let entry = Entry { pointer, parents: parents.as_slice().into(), may_block, listing: self.listing };
-        if let Some(earlier) = self.entries.insert(uid.clone(), Box::new(entry)) {
+        let earlier = self.take_entry(&uid);
+        let release = object.metadata.annotations.release.clone().map(|release| {
+            let members = self.releases.entry(release);
+            let shared = members.key().clone();
+            members.or_default().insert(uid.clone());
+            shared
+        });
+        let listing = self.listing;
+        let entry =
+            Entry { pointer, parents: parents.as_slice().into(), may_block, release, may_hold_release, listing };
+        self.entries.insert(uid.clone(), Box::new(entry));
+        if let Some(earlier) = earlier {
             let dropped = earlier.parents.into_iter().filter(|parent| !parents.contains(parent));
             self.unlink(dropped.map(|parent| (parent, uid.clone())).collect());
         }
@@ -174,7 +204,7 @@ impl Index {
         if self.missing.remove(&pointer.uid).is_some()
             && let Some((object, may_block)) = found
         {
-            self.observe(&pointer.resource, object, may_block);
+            self.observe(&pointer.resource, object, may_block, false);
         }
     }
 
@@ -219,8 +249,20 @@ impl Index {
         self.clear(resource);
     }
 
+    fn take_entry(&mut self, uid: &str) -> Option<Box<Entry>> {
+        let entry = self.entries.remove(uid)?;
+        if let Some(release) = &entry.release
+            && let Some(members) = self.releases.get_mut(release)
+            && members.remove(uid)
+            && members.is_empty()
+        {
+            self.releases.remove(release);
+        }
+        Some(entry)
+    }
+
     fn remove_entry(&mut self, uid: &str) {
-        let Some(entry) = self.entries.remove(uid) else { return };
+        let Some(entry) = self.take_entry(uid) else { return };
         let Pointer { resource, namespace, name, uid } = entry.pointer;
         // It may only have lost its label, and with it its place in a label-selected watch.
         if self.has_dependents(&uid) {
@@ -240,15 +282,15 @@ impl Index {
                 self.dependents.remove(&parent);
                 self.missing.remove(&parent);
                 if self.entries.get(&parent).is_some_and(|entry| !entry.is_kept_for_itself()) {
-                    let grandparents = self.entries.remove(&parent).into_iter().flat_map(|entry| entry.parents);
+                    let grandparents = self.take_entry(&parent).into_iter().flat_map(|entry| entry.parents);
                     edges.extend(grandparents.map(|grandparent| (grandparent, parent.clone())));
                 }
             }
         }
     }
 
-    /// `None` if deleting `roots` can reach nothing that may block.
-    pub fn reach<'a>(&self, roots: impl IntoIterator<Item = &'a Object>) -> Option<Reach> {
+    /// Everything that deleting `roots` could reach, by UID.
+    fn below<'a>(&self, roots: impl IntoIterator<Item = &'a Object>) -> HashMap<&str, &Entry> {
         let mut frontier: Vec<_> = roots.into_iter().map(|it| (it.uid(), it.role(), it.name())).collect();
         let mut reached: HashMap<&str, &Entry> = HashMap::new();
         while !frontier.is_empty() {
@@ -269,6 +311,21 @@ impl Index {
             next.retain(|entry| reached.insert(&entry.pointer.uid, entry).is_none());
             frontier = next.iter().map(|entry| (&*entry.pointer.uid, entry.role(), &*entry.pointer.name)).collect();
         }
+        reached
+    }
+
+    /// What leads from `root` to several Nodes, or to a namespace or a CRD. Only cluster-scoped objects can.
+    pub fn infrastructure(&self, root: &Object) -> Vec<Pointer> {
+        let mut reached = self.below([root]);
+        reached.retain(|_, entry| entry.pointer.namespace.is_none() && entry.role() != Role::Volume);
+        let nodes = reached.values().filter(|entry| entry.is_owned_node()).count();
+        let matters = nodes > 1 || reached.values().any(|entry| entry.is_container());
+        reached.into_values().filter(|_| matters).map(|entry| entry.pointer.clone()).collect()
+    }
+
+    /// `None` if deleting `roots` can reach nothing that may block.
+    pub fn reach<'a>(&self, roots: impl IntoIterator<Item = &'a Object>) -> Option<Reach> {
+        let reached = self.below(roots);
         // A bound volume has its claim's protection.
         let volumes = reached.values().filter(|entry| entry.role() == Role::Volume);
         let claims = volumes.flat_map(|entry| &entry.parents).filter_map(|uid| self.entries.get(uid).map(Box::as_ref));
@@ -295,7 +352,7 @@ mod tests {
     }
 
     fn observe(index: &mut Index, object: &Object) {
-        index.observe(&resource(object), object, object.label(LABEL).map(|_| Mode::Enforce));
+        index.observe(&resource(object), object, object.label(LABEL).map(|_| Mode::Enforce), false);
     }
 
     fn reached(index: &Index, root: &Object) -> BTreeSet<String> {

@@ -11,6 +11,7 @@ mod health;
 mod index;
 mod live;
 mod shared;
+mod sought;
 mod watch;
 
 pub use handle::Inventory;

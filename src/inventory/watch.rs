@@ -17,6 +17,7 @@ use crate::cluster::client::{describe, status_code};
 use crate::cluster::discovery::Resource;
 use crate::cluster::objects::Reader;
 use crate::cluster::wire::Wire;
+use crate::guard::helm;
 use crate::model::{LABEL, Object, Role};
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(3));
@@ -152,7 +153,8 @@ impl Watch {
 
     fn observe(&self, shared: &Shared, object: &Object) {
         let may_block = shared.policy.may_block_cascades(object);
-        if shared.index.write().observe(&self.resource, object, may_block) {
+        let may_hold_release = helm::may_hold_release(&shared.policy, object);
+        if shared.index.write().observe(&self.resource, object, may_block, may_hold_release) {
             shared.progressed.notify_one();
         }
         self.notice_api_change(shared);

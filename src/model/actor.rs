@@ -28,6 +28,13 @@ impl Actor {
             || self.is_in_kube_system() && endings.iter().any(|ending| self.username.ends_with(ending))
     }
 
+    /// The garbage collector, and the controllers that empty a namespace and reclaim a volume.
+    pub fn carries_deletions_on(&self) -> bool {
+        let names = ["generic-garbage-collector", "namespace-controller", "persistent-volume-binder"];
+        self.username == SHARED_IDENTITY
+            || self.username.strip_prefix(IN_KUBE_SYSTEM).is_some_and(|name| names.contains(&name))
+    }
+
     pub fn binds_volumes(&self) -> bool {
         self.is_in_kube_system() || self.username == SCHEDULER
     }

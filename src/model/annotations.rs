@@ -1,8 +1,12 @@
 //! The annotations that Holdfast reads. The others are dropped: some hold whole objects.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
+
+use super::protection::resembles_the_label;
+use super::release::Release;
 
 /// The API server's limit on all of an object's annotations, less what a signed confirmation takes.
 const ROOM: usize = (256 << 10) - 400;
@@ -16,6 +20,10 @@ pub struct Annotations {
     pub gardener_confirmation: Option<String>,
     /// The key of the largest annotation, if together they may leave no room for a confirmation.
     pub crowded_by: Option<String>,
+    /// A key that was probably meant to be the label.
+    pub lookalike: Option<String>,
+    /// The Helm release whose uninstall deletes the object.
+    pub release: Option<Arc<Release>>,
 }
 
 impl Annotations {
@@ -30,8 +38,13 @@ impl From<BTreeMap<String, String>> for Annotations {
         let (confirmation, confirmed_by) = (all.remove(Self::CONFIRMATION), all.remove(Self::CONFIRMED_BY));
         let size: usize = all.iter().map(|(key, value)| key.len() + value.len()).sum();
         let largest = all.iter().max_by_key(|(_, value)| value.len()).filter(|_| size > ROOM);
+        let crowded_by = largest.map(|(key, _)| key.clone());
+        let kept = all.get("helm.sh/resource-policy").is_some_and(|it| it.trim().eq_ignore_ascii_case("keep"));
+        let release = all.remove(Release::NAMESPACE).zip(all.remove(Release::NAME)).filter(|_| !kept);
         Self {
-            crowded_by: largest.map(|(key, _)| key.clone()),
+            crowded_by,
+            lookalike: all.keys().find(|key| resembles_the_label(key)).cloned(),
+            release: release.and_then(|(namespace, name)| Release::new(namespace, name)).map(Arc::new),
             reason: all.remove(Self::REASON),
             gardener_confirmation: all.remove(Self::GARDENER_CONFIRMATION),
             confirmation,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::facts::Admitted;
 use super::object::Object;
 use super::protection::{Level, Mode, Problem, Protection};
+use super::release::Uninstall;
 
 #[derive(Clone, Debug, Default)]
 pub struct Decision {
@@ -21,6 +22,8 @@ pub struct Decision {
     pub effects: Vec<Effect>,
     /// Why the request is refused for now, in any mode. Only a controller that will try again is told so.
     pub postponed: Option<String>,
+    /// The request is part of this uninstall, which is refused whole.
+    pub uninstall: Option<Uninstall>,
     /// Why there was nothing to judge.
     pub unjudged: Option<&'static str>,
     /// Another entry gets the same request, and it is the one that reports.

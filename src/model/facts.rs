@@ -24,6 +24,12 @@ pub enum Need {
     Instances(GroupResource),
     /// Whatever is protected and hangs on the objects that are known so far, and all that is between.
     Dependents,
+    /// The Nodes, namespaces and CRDs that hang on the review's subject, and all that is between.
+    Infrastructure,
+    /// The bound claims and the objects with an operator's finalizer in a namespace, as far as safeguards count them.
+    Data(String),
+    /// The instances of a CRD that safeguards count.
+    InUse(GroupResource),
     Collection(Collection),
     /// The admitted deletions that take the object with this UID.
     Admitted(String),

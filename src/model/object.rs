@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use super::annotations::Annotations;
@@ -21,6 +21,8 @@ pub struct Object {
     pub volume: Option<Volume>,
     /// The volume that a claim names.
     pub bound_volume: Option<String>,
+    /// The size of a volume or a claim.
+    pub bytes: u64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -39,6 +41,7 @@ pub struct Metadata {
     pub owners: Vec<Owner>,
     #[serde(deserialize_with = "or_default")]
     pub finalizers: Vec<String>,
+    pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
 }
 
@@ -109,7 +112,7 @@ impl Role {
 
 impl Object {
     pub fn new(resource: GroupResource, kind: &str, metadata: Metadata) -> Self {
-        Self { resource, kind: kind.to_owned(), metadata, volume: None, bound_volume: None }
+        Self { resource, kind: kind.to_owned(), metadata, volume: None, bound_volume: None, bytes: 0 }
     }
 
     pub fn role(&self) -> Role {
@@ -138,6 +141,26 @@ impl Object {
 
     pub fn has_finalizer(&self, name: &str) -> bool {
         self.metadata.finalizers.iter().any(|finalizer| finalizer == name)
+    }
+
+    /// An operator's finalizer is any that is not Kubernetes' own. It stands for something outside the cluster.
+    pub fn has_operators_finalizer(&self) -> bool {
+        self.metadata.finalizers.iter().any(|finalizer| {
+            let domain = finalizer.split('/').next().unwrap_or_default();
+            let is_under = |top| domain.strip_suffix(top).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+            let is_own = matches!(finalizer.as_str(), "orphan" | "foregroundDeletion" | "kubernetes");
+            !(is_own || is_under("kubernetes.io") || is_under("k8s.io"))
+        })
+    }
+
+    pub fn is_node(&self) -> bool {
+        self.resource.is("", "nodes")
+    }
+
+    /// An object with no creation time counts as old, and one from the future as new.
+    pub fn age(&self, now: Timestamp) -> SignedDuration {
+        let created = self.metadata.creation_timestamp.unwrap_or(Timestamp::MIN);
+        now.duration_since(created).max(SignedDuration::ZERO)
     }
 
     /// Whether its deletion has gone too far to stop. A terminating volume keeps its data for as long as it is bound.

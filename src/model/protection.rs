@@ -1,11 +1,19 @@
 //! Why and how strictly an object is protected, and what can be wrong with its confirmation.
 
 use std::fmt;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::safeguard::Stake;
+
 pub const LABEL: &str = "holdfast.dev/protected";
+
+/// Whether a key was probably meant to be [`LABEL`], or is.
+pub fn resembles_the_label(key: &str) -> bool {
+    key.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("hold")) && key.to_ascii_lowercase().contains("prot")
+}
 
 /// Ordered from lenient to strict.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -64,6 +72,7 @@ pub enum Source {
     Unlisted(String),
     /// A CRD whose instances undo cannot store, for this cause.
     Unstored(String),
+    Safeguard(Arc<Stake>),
 }
 
 impl Source {
@@ -75,6 +84,7 @@ impl Source {
             Self::Gardener => "gardener.cloud",
             Self::Unlisted(_) => "holdfast.dev/unlisted",
             Self::Unstored(_) => "holdfast.dev/undo",
+            Self::Safeguard(stake) => stake.safeguard.rule(),
         }
     }
 }
@@ -87,6 +97,7 @@ impl fmt::Display for Source {
             Self::Gardener => f.write_str("Gardener's deletion protection"),
             Self::Unlisted(cause) => write!(f, "Holdfast, which cannot look for protected instances ({cause})"),
             Self::Unstored(cause) => write!(f, "undo, which cannot store its instances ({cause})"),
+            Self::Safeguard(stake) => write!(f, "safeguard {}", stake.safeguard.name()),
         }
     }
 }

@@ -2,6 +2,8 @@
 
 use serde::Deserialize;
 
+use super::loss::Loss;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
@@ -12,4 +14,35 @@ pub enum Safeguard {
     OwnersOfInfrastructure,
     // Holdfast's own objects. The chart guards them, with a ValidatingAdmissionPolicy.
     Holdfast,
+}
+
+impl Safeguard {
+    /// Those that the server enforces.
+    pub const REVIEWED: [Self; 4] =
+        [Self::CrdsInUse, Self::NamespacesWithData, Self::BoundVolumes, Self::OwnersOfInfrastructure];
+
+    pub fn rule(self) -> &'static str {
+        match self {
+            Self::CrdsInUse => "safeguards.holdfast.dev/crds-in-use",
+            Self::NamespacesWithData => "safeguards.holdfast.dev/namespaces-with-data",
+            Self::BoundVolumes => "safeguards.holdfast.dev/bound-volumes",
+            Self::OwnersOfInfrastructure => "safeguards.holdfast.dev/owners-of-infrastructure",
+            Self::Holdfast => "safeguards.holdfast.dev/holdfast",
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.rule().trim_start_matches("safeguards.holdfast.dev/")
+    }
+}
+
+/// What a safeguard finds in the way of one deletion.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stake {
+    pub safeguard: Safeguard,
+    pub loss: Loss,
+    /// What makes up the loss, by name: first the CRDs and namespaces on the way to it.
+    pub objects: Vec<String>,
+    /// Not everything was looked at, so more may be lost.
+    pub partial: bool,
 }

@@ -85,3 +85,8 @@ pub fn encode(decision: &Decision, dry_run: bool) -> Vec<StatusCause> {
 pub fn needs(level: Level) -> String {
     format!("Holdfast needs this confirmation: {level}")
 }
+
+/// Whether a warning is one of those above, which people need not see.
+pub fn is_for_programs(warning: &str) -> bool {
+    warning == REVIEWED || [Level::Single, Level::Dual, Level::Gardener].into_iter().any(|it| warning == needs(it))
+}

@@ -14,6 +14,9 @@ const SIGNATURE: &str = r#"$(kubectl auth whoami -o jsonpath='{.status.userInfo.
 
 /// The `holdfast confirm` line that lifts a denial.
 pub fn confirm(subject: &Object, decision: &Decision) -> String {
+    if let (Some(_), [only]) = (&decision.uninstall, &decision.deciding_blockers()[..]) {
+        return format!("holdfast confirm {}", target(&only.object));
+    }
     match decision.blockers.iter().find(|blocker| !blocker.via.is_empty()) {
         None => format!("holdfast confirm {}", target(subject)),
         Some(_) if decision.act == Act::Delete => format!("holdfast confirm {} --cascade", target(subject)),
@@ -43,7 +46,7 @@ pub fn make_room(object: &Object) -> Option<String> {
 }
 
 /// `TYPE/NAME`, which holds even when the name starts with a hyphen.
-fn target(object: &Object) -> String {
+pub fn target(object: &Object) -> String {
     quote(&format!("{}/{}", object.resource, object.name())) + &namespace(object)
 }
 

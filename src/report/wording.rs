@@ -9,16 +9,21 @@ use super::commands::{annotate, confirm, make_room};
 use super::prose::abridged;
 use crate::guard::{Policy, confirmation};
 use crate::model::{
-    Act, Annotations, Blocker, Decision, LABEL, Level, Object, Objection, Outcome, Problem, Role, Source, Waiter,
-    Warning,
+    Act, Annotations, Blocker, Decision, LABEL, Level, Object, Objection, Outcome, Problem, Role, Source, Stake,
+    Uninstall, Waiter, Warning, counted,
 };
 
 /// How many blockers a denial spells out.
 const SHOWN: usize = 5;
 const LONGEST_REASON: usize = 200;
+/// An Event holds 1 KiB, and must have room for the command at its end.
+const LONGEST_EXPLANATION: usize = 700;
 
 /// Gardener's own sentence, which its tests and tools look for.
 const GARDENERS_SENTENCE: &str = r#"must have a "confirmation.gardener.cloud/deletion" annotation to delete"#;
+
+/// How the denial of an uninstall begins.
+pub const UNINSTALLING: &str = "uninstalling the Helm release";
 
 /// The whole denial: what is at stake, then the commands that confirm it.
 pub fn denial(subject: &Object, decision: &Decision, policy: &Policy, now: Timestamp) -> String {
@@ -42,8 +47,10 @@ pub fn denial(subject: &Object, decision: &Decision, policy: &Policy, now: Times
     let who = if dual { "have someone else run" } else { "run" };
     let which = if blockers.len() > SHOWN { " those shown" } else { "" };
     _ = write!(text, "\nTo confirm{which}{period}, {who}:");
-    for blocker in blockers.iter().take(SHOWN) {
-        _ = write!(text, "\n  {}", annotate(blocker, now));
+    // A safeguard and the root's own protection take the same confirmation.
+    let mut seen = HashSet::new();
+    for line in blockers.iter().take(SHOWN).map(|it| annotate(it, now)).filter(|line| seen.insert(line.clone())) {
+        _ = write!(text, "\n  {line}");
     }
     text
 }
@@ -53,7 +60,10 @@ fn explanation(subject: &Object, decision: &Decision) -> String {
     if let Some((objection, protection)) = &decision.objection {
         return object_to(subject, objection, &protection.source);
     }
-    let mut text = at_stake(subject, decision);
+    let mut text = match &decision.uninstall {
+        Some(uninstall) => refused_whole(uninstall, decision),
+        None => at_stake(subject, decision),
+    };
     if !decision.dropped_labels.is_empty() {
         let labels = decision.dropped_labels.iter().map(|(key, value)| format!("{key}={}", value.escape_debug()));
         _ = write!(
@@ -70,7 +80,55 @@ fn explanation(subject: &Object, decision: &Decision) -> String {
 }
 
 fn at_stake(subject: &Object, decision: &Decision) -> String {
-    let blockers = decision.deciding_blockers();
+    let (mut paragraphs, mut protected) = (Vec::new(), Vec::new());
+    for blocker in decision.deciding_blockers() {
+        match &blocker.protection.source {
+            source @ Source::Safeguard(stake) => {
+                let names = abridged(&stake.objects, SHOWN, ", ");
+                let names = if names.is_empty() { names } else { format!(" ({names})") };
+                let (loss, problem) = (how_much(stake), blocker.problem);
+                paragraphs.push(format!(
+                    "deleting {subject} would destroy {loss}{names}.\nIt is protected by {source}, and {problem}"
+                ));
+            }
+            _ => protected.push(blocker),
+        }
+    }
+    paragraphs.extend((!protected.is_empty()).then(|| protected_at_stake(subject, decision, &protected)));
+    paragraphs.join(".\nAlso, ")
+}
+
+fn how_much(stake: &Stake) -> String {
+    match stake.partial {
+        true if stake.loss.is_empty() => "what Holdfast could not look at".to_owned(),
+        true => format!("at least {}", stake.loss),
+        false => stake.loss.to_string(),
+    }
+}
+
+/// How to go on comes before the list, since an Event has room for little.
+fn refused_whole(Uninstall { release, revision }: &Uninstall, decision: &Decision) -> String {
+    let (name, namespace, blockers) = (release.name(), release.namespace(), decision.deciding_blockers());
+    let mut text = format!(
+        "{UNINSTALLING} {name} would destroy {}, so none of it is deleted.\n\
+         To keep the release: helm rollback {name} {revision} -n {namespace}. To go on, confirm and uninstall again.",
+        count(blockers.len())
+    );
+    list(&mut text, &blockers, 1);
+    text
+}
+
+/// A chain leaves out its first `skipped` steps, but never its blocker.
+fn list(text: &mut String, blockers: &[&Blocker], skipped: usize) {
+    for blocker in blockers.iter().take(SHOWN) {
+        _ = write!(text, "\n  {}\n    {}", chain(blocker, skipped), why(blocker));
+    }
+    if blockers.len() > SHOWN {
+        _ = write!(text, "\n  and {} more", blockers.len() - SHOWN);
+    }
+}
+
+fn protected_at_stake(subject: &Object, decision: &Decision, blockers: &[&Blocker]) -> String {
     let mut text = match blockers[..] {
         [only] if only.protection.source == Source::Gardener => {
             return format!("{GARDENERS_SENTENCE}: {}", only.object);
@@ -87,12 +145,7 @@ fn at_stake(subject: &Object, decision: &Decision) -> String {
             format!("{} would {harm} {}:", doing(decision.act, subject), count(blockers.len()))
         }
     };
-    for blocker in blockers.iter().take(SHOWN) {
-        _ = write!(text, "\n  {}\n    {}", chain(blocker), why(blocker));
-    }
-    if blockers.len() > SHOWN {
-        _ = write!(text, "\n  and {} more", blockers.len() - SHOWN);
-    }
+    list(&mut text, blockers, 0);
     text
 }
 
@@ -108,28 +161,32 @@ fn doing(act: Act, subject: &Object) -> String {
 }
 
 fn count(objects: usize) -> String {
-    format!("{objects} protected object{}", if objects == 1 { "" } else { "s" })
+    counted(objects, "protected object")
 }
 
 /// Why the object is protected, and what is wrong with its confirmation.
 pub fn why(blocker: &Blocker) -> String {
-    let reason = blocker.object.metadata.annotations.reason.as_deref().map(str::trim).filter(|it| !it.is_empty());
-    let reason = reason.map(|text| {
-        let shown = &text[..text.floor_char_boundary(LONGEST_REASON)];
-        format!(" ({shown:?}{})", if shown.len() < text.len() { "…" } else { "" })
-    });
+    let loss = if let Source::Safeguard(stake) = &blocker.protection.source { Some(how_much(stake)) } else { None };
+    let asides = loss.into_iter().chain(reason(&blocker.object)).map(|aside| format!(" ({aside})"));
     let remedy = match blocker.problem {
         Problem::Own => ": it takes two people",
         Problem::OnlyAController => ": someone other than the confirmer must delete it",
         _ => "",
     };
-    format!("protected by {}{}, and {}{remedy}", blocker.protection.source, reason.unwrap_or_default(), blocker.problem)
+    format!("protected by {}{}, and {}{remedy}", blocker.protection.source, asides.collect::<String>(), blocker.problem)
+}
+
+/// The object's `reason`, quoted and cut short.
+pub fn reason(object: &Object) -> Option<String> {
+    let text = object.metadata.annotations.reason.as_deref().map(str::trim).filter(|it| !it.is_empty())?;
+    let shown = &text[..text.floor_char_boundary(LONGEST_REASON)];
+    Some(format!("{shown:?}{}", if shown.len() < text.len() { "…" } else { "" }))
 }
 
 /// `Tenant acme → Namespace shop → PersistentVolumeClaim data`. A namespace is named once.
-fn chain(blocker: &Blocker) -> String {
+fn chain(blocker: &Blocker, skipped: usize) -> String {
     let mut named = None;
-    let steps = blocker.via.iter().chain([&blocker.object]).map(|step| {
+    let steps = blocker.via.iter().skip(skipped).chain([&blocker.object]).map(|step| {
         let text = match step.namespace() {
             Some(namespace) if named == Some(namespace) => format!("{} {}", step.kind, step.name().escape_debug()),
             _ => step.to_string(),
@@ -219,7 +276,9 @@ pub fn note(user: &str, subject: &Object, decision: &Decision) -> String {
     }
     let refused = if decision.outcome() == Outcome::Denied { "was refused" } else { "would have been refused" };
     let explanation = explanation(subject, decision).lines().map(str::trim).collect::<Vec<_>>().join(" ");
-    let mut note = format!("{user} {refused}: {}", explanation.trim_end_matches('.'));
+    let explanation = explanation.trim_end_matches('.');
+    let shown = &explanation[..explanation.floor_char_boundary(LONGEST_EXPLANATION)];
+    let mut note = format!("{user} {refused}: {shown}{}", if shown.len() < explanation.len() { "…" } else { "" });
     if decision.objection.is_none() && decision.act != Act::RelabelNamespace {
         note += &format!(". To confirm: {}", confirm(subject, decision));
     }

@@ -38,10 +38,10 @@ fn subject_of(need: &Need) -> String {
         Need::Owner(_) => "its owners".to_owned(),
         Need::Claim(_) => "persistentvolumeclaims".to_owned(),
         Need::Volume(_) => "persistentvolumes".to_owned(),
-        Need::Contents(_) => "its contents".to_owned(),
-        Need::Listing(resource, _) | Need::Instances(resource) => resource.to_string(),
+        Need::Contents(_) | Need::Data(_) => "its contents".to_owned(),
+        Need::Listing(resource, _) | Need::Instances(resource) | Need::InUse(resource) => resource.to_string(),
         Need::Collection(collection) => collection.resource.to_string(),
-        Need::Dependents => "its dependents".to_owned(),
+        Need::Dependents | Need::Infrastructure => "its dependents".to_owned(),
         Need::Admitted(_) | Need::Installed => "its own objects".to_owned(),
     }
 }

@@ -8,6 +8,7 @@ mod gather;
 mod reconcilers;
 mod reporter;
 mod reviewer;
+mod uninstalls;
 
 pub use gather::{FactSource, gather};
 pub use reporter::Reporter;

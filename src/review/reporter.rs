@@ -11,7 +11,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
 use crate::cluster::events::{Event, Events, Severity};
 use crate::guard::Policy;
-use crate::model::{Act, Decision, LABEL, Outcome, Review, Source};
+use crate::model::{Act, Decision, LABEL, Outcome, Review, Safeguard, Source};
 use crate::report::wording;
 use crate::server::metrics::Metrics;
 
@@ -39,7 +39,9 @@ impl Reporter {
             reviews.get_or_create_owned(&Labels { operation: "DELETE", verdict, rule: rule.to_owned().into(), dry_run })
         };
         // A series that starts at 1 hides the first denial from increase().
-        for rule in policy.rules().iter().map(|rule| rule.name.as_str()).chain([LABEL, Source::Gardener.rule()]) {
+        let safeguards = Safeguard::REVIEWED.into_iter().filter(|&it| policy.safeguard_mode(it).is_some());
+        let rules = policy.rules().iter().map(|rule| rule.name.as_str()).chain(safeguards.map(|it| it.rule()));
+        for rule in rules.chain([LABEL, Source::Gardener.rule()]) {
             series("denied", rule, false);
         }
         let ordinary = [false, true].map(|dry_run| series("allowed", "", dry_run));

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::FutureExt;
 use jiff::Timestamp;
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use kube::Api;
@@ -10,6 +11,7 @@ use tokio::time::Instant;
 use super::admitted::Admissions;
 use super::collections::Collections;
 use super::gather::{FactSource, gather};
+use super::uninstalls::{self, Uninstalls};
 use crate::cluster::client::{describe, status_code, within};
 use crate::guard::{self, Policy};
 use crate::inventory::{Inventory, gap};
@@ -23,12 +25,19 @@ pub struct Reviewer {
     collections: Arc<Collections>,
     /// With undo off, there is none.
     recorder: Option<Recorder>,
+    uninstalls: Arc<Uninstalls>,
 }
 
 impl Reviewer {
     pub fn new(inventory: Inventory, recorder: Option<Recorder>) -> Self {
         let admissions = Admissions::new(inventory.client().clone(), inventory.policy().installation());
-        Self { inventory, admissions: Arc::new(admissions), collections: Arc::default(), recorder }
+        Self {
+            inventory,
+            admissions: Arc::new(admissions),
+            collections: Arc::default(),
+            uninstalls: Arc::default(),
+            recorder,
+        }
     }
 
     pub fn policy(&self) -> &Policy {
@@ -45,6 +54,11 @@ impl Reviewer {
         let facts = gather(self, self.policy(), review, deadline).await;
         let now = Timestamp::now();
         let mut decision = guard::decide(self.policy(), review, &facts, now);
+        let judge = |release| {
+            let (this, like) = (self.clone(), review.clone());
+            async move { uninstalls::judge(&this, &this.inventory, &release, &like).await }.boxed()
+        };
+        self.uninstalls.weigh(&self.inventory, review, deadline, &mut decision, judge).await;
         for effect in std::mem::take(&mut decision.effects) {
             // An effect that fails may refuse the request.
             if decision.allows(self.policy().mode()) && (!review.dry_run || matches!(effect, Effect::StoreInstances)) {

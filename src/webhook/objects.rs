@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::cluster::wire::Wire;
-use crate::model::{GroupResource, LABEL, Metadata, Object, or_default};
+use crate::model::{GroupResource, LABEL, Metadata, Object, Release, or_default};
 
 /// Of a name, a UID or a kind.
 const LONGEST_NAME: usize = 16 << 10;
@@ -53,16 +53,18 @@ struct SentMetadata<'a> {
     annotations: Option<&'a RawValue>,
     owner_references: Option<&'a RawValue>,
     finalizers: Option<&'a RawValue>,
+    creation_timestamp: Option<&'a RawValue>,
     deletion_timestamp: Option<&'a RawValue>,
 }
 
 impl SentObject<'_> {
-    /// The UID, if a glance shows that the object lacks Holdfast's label. Allocates nothing.
+    /// The UID, if a glance shows that the object lacks Holdfast's label, and is not Helm's. Allocates nothing.
     pub fn unlabelled_uid(&self) -> Option<&str> {
         let metadata = self.metadata.as_ref()?;
         // An escape could spell the label another way.
         let maybe_labelled = metadata.labels.is_some_and(|raw| raw.get().contains(LABEL) || raw.get().contains('\\'));
-        Some(&*metadata.uid.0).filter(|uid| !uid.is_empty() && !maybe_labelled)
+        let of_helm = metadata.annotations.is_some_and(|raw| raw.get().contains(Release::NAME));
+        Some(&*metadata.uid.0).filter(|uid| !uid.is_empty() && !maybe_labelled && !of_helm)
     }
 
     /// The items of a List, which Gardener's webhook takes, or else the object itself.
@@ -128,6 +130,7 @@ impl SentMetadata<'_> {
             annotations: field(self.annotations)?,
             owners: collection(self.owner_references)?,
             finalizers: collection(self.finalizers)?,
+            creation_timestamp: field(self.creation_timestamp)?,
             deletion_timestamp: field(self.deletion_timestamp)?,
             ..Metadata::default()
         })

@@ -7,6 +7,7 @@ mod gardener;
 mod inventory;
 mod modes;
 mod reviews;
+mod uninstall;
 mod visibility;
 mod weakening;
 mod workloads;

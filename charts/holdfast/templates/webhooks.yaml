@@ -25,7 +25,7 @@ metadata:
   {{- include "holdfast.configurationMetadata" (dict "root" $ "suffix" "") | nindent 2 }}
     {{- /* The server and the commands read the configuration here. The first annotation's shape is frozen. */}}
     holdfast.dev/protection: {{ toJson $protection | quote }}
-    holdfast.dev/settings: {{ pick .Values "copiedLabels" "undo" | toJson | quote }}
+    holdfast.dev/settings: {{ pick .Values "copiedLabels" "safeguards" "undo" | toJson | quote }}
     {{- /* Hundreds of rules outgrow the annotation in which client-side apply keeps its copy. */}}
     argocd.argoproj.io/sync-options: ServerSideApply=true
     {{- if eq .Values.tls.mode "cert-manager" }}
