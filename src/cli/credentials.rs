@@ -3,20 +3,17 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
-use kube::api::ListParams;
-use kube::{Api, ResourceExt};
 use tokio::time::Instant;
 
+use super::installed::{self, Installed};
 use super::output;
 use super::session::{CONCURRENT_CALLS, Session, TIMEOUT};
-use crate::cluster::client::{describe, status_code, within};
+use crate::cluster::client::status_code;
 use crate::cluster::discovery::Resource;
-use crate::config::published;
-use crate::guard::{self, Installation, Policy, confirmation};
+use crate::guard::{self, Policy, confirmation};
 use crate::inventory::{Live, gap};
 use crate::model::{Change, Facts, GroupResource, Level, Need, Object, Operation, Review, Role};
 use crate::report::prose::abridged;
@@ -32,8 +29,9 @@ pub struct Credentials<'a> {
 
 impl<'a> Credentials<'a> {
     pub async fn of(session: &'a Session) -> Self {
-        match installed_policy(session).await {
-            Ok(policy) => Self { session, policy, assumed: None },
+        let installed = installed::read(session).await;
+        match installed.and_then(|it| it.context("Holdfast is not installed, and nothing is enforced")) {
+            Ok(Installed { policy, .. }) => Self { session, policy, assumed: None },
             Err(error) => Self { session, policy: Policy::default(), assumed: Some(error) },
         }
     }
@@ -154,19 +152,4 @@ impl FactSource for Credentials<'_> {
         }
         self.live().fetch(needs, facts).await;
     }
-}
-
-async fn installed_policy(session: &Session) -> anyhow::Result<Policy> {
-    let configurations = Api::<ValidatingWebhookConfiguration>::all(session.client.clone());
-    let ours =
-        within(TIMEOUT, configurations.list(&ListParams::default().labels("app.kubernetes.io/name=holdfast"))).await;
-    let ours = ours.map_err(|error| anyhow!(describe(&error)))?;
-    let floor = ours.iter().find(|it| it.annotations().contains_key(published::PROTECTION));
-    let floor = floor.context("Holdfast is not installed, and nothing is enforced")?;
-    let config = published::document(floor.annotations()).and_then(published::known_part);
-
-    let service = floor.webhooks.iter().flatten().find_map(|entry| entry.client_config.service.as_ref());
-    let (name, namespace) = (floor.name_any(), service.map(|service| service.namespace.clone()).unwrap_or_default());
-    let installation = Installation { namespace, tls_secret: format!("{name}-tls"), webhook_configuration: name };
-    Ok(Policy::new(config.context("this holdfast is older than the cluster's")?, installation))
 }

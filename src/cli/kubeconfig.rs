@@ -15,14 +15,17 @@ use super::plugin;
 use crate::cluster::token::Bearer;
 
 /// Not `Config::infer`, which in a Pod answers any fault in a kubeconfig with the Pod's own cluster.
-pub async fn load(path: Option<PathBuf>, context: Option<String>) -> anyhow::Result<Config> {
+/// Also returns the context's name.
+pub async fn load(path: Option<PathBuf>, context: Option<String>) -> anyhow::Result<(Config, Option<String>)> {
     let paths = path.map_or_else(existing_paths, |path| vec![path]);
     if paths.is_empty() {
         let own = Config::incluster().ok().filter(|_| context.is_none());
-        return own.context("there is none at KUBECONFIG or ~/.kube/config");
+        return Ok((own.context("there is none at KUBECONFIG or ~/.kube/config")?, None));
     }
     let merged = paths.iter().try_fold(Kubeconfig::default(), |all, path| all.merge(Kubeconfig::read_from(path)?))?;
-    Ok(Config::from_custom_kubeconfig(merged, &KubeConfigOptions { context, ..KubeConfigOptions::default() }).await?)
+    let name = context.clone().or(merged.current_context.clone());
+    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+    Ok((Config::from_custom_kubeconfig(merged, &options).await?, name))
 }
 
 /// kubectl skips those that are missing.

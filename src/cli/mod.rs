@@ -1,12 +1,18 @@
 //! The command line: one file per command, and beside them what the commands share.
 
+mod claims;
 mod commands;
 mod credentials;
+mod installed;
 mod kubeconfig;
+mod listing;
 mod manifest;
 mod output;
 mod plugin;
+mod reach;
 mod records;
+mod rules;
+mod scan;
 mod selection;
 mod session;
 mod target;
@@ -17,7 +23,7 @@ use std::process::ExitCode;
 use anyhow::anyhow;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use commands::{check, confirm, forget, gc, history, list, serve, undo};
+use commands::{check, confirm, forget, gc, history, list, protect, serve, undo};
 
 /// Governs deletion in a Kubernetes cluster
 #[derive(Parser)]
@@ -31,6 +37,20 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show what one deletion could cost, worst first, and what covers it
+    Scan {
+        #[command(flatten)]
+        args: commands::scan::Args,
+        #[command(flatten)]
+        cluster: session::Args,
+    },
+    /// Protect objects, and the claims that they own or mount
+    Protect {
+        #[command(flatten)]
+        args: protect::Args,
+        #[command(flatten)]
+        cluster: session::Args,
+    },
     /// Tell whether a deletion would pass, and what blocks it
     Check {
         #[command(flatten)]
@@ -78,6 +98,7 @@ enum Command {
     /// Run the admission webhook and the enabled reconcilers
     Serve(serve::Args),
     /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(holdfast completion bash)")]
     Completion { shell: clap_complete::Shell },
 }
 
@@ -86,6 +107,8 @@ enum Command {
 pub async fn run() -> ExitCode {
     let Arguments { cluster: leading, command } = Arguments::parse();
     let outcome = match command {
+        Command::Scan { args, cluster } => commands::scan::run(args, cluster.or(leading)).await,
+        Command::Protect { args, cluster } => protect::run(args, cluster.or(leading)).await,
         Command::Check { args, cluster } => check::run(args, cluster.or(leading)).await,
         Command::Confirm { args, cluster } => confirm::run(args, cluster.or(leading)).await,
         Command::List { args, cluster } => list::run(args, cluster.or(leading)).await,
@@ -118,5 +141,13 @@ mod tests {
     #[test]
     fn the_arguments_of_every_command_are_consistent() {
         Arguments::command().debug_assert();
+    }
+
+    #[test]
+    fn the_help_of_every_command_has_an_example() {
+        for command in Arguments::command().get_subcommands() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.contains(&format!("holdfast {}", command.get_name())), "{}", command.get_name());
+        }
     }
 }

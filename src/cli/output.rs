@@ -10,6 +10,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use tabwriter::TabWriter;
 
+use crate::cluster::discovery::Catalog;
+use crate::model::{GroupResource, Role};
 use crate::report::causes::{Cause, Identity};
 
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
@@ -20,6 +22,8 @@ const FAINT: Style = Style::new().dimmed();
 
 /// The most objects that are spelled out for people. JSON has them all.
 pub const SHOWN: usize = 40;
+/// Between the columns of a table.
+pub const PADDING: usize = 3;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -60,9 +64,21 @@ pub fn identity(identity: &Identity) -> String {
     name(&identity.kind, identity.namespace.as_deref(), &identity.name)
 }
 
+/// What to type for `plural.group`: the plural alone if that is enough, and kubectl's short name for the longest.
+pub fn short_type<'a>(catalog: &Catalog, resource: &'a str) -> &'a str {
+    let name = GroupResource::from_name(resource);
+    match Role::of(&name) {
+        Role::Claim => "pvc",
+        Role::Volume => "pv",
+        Role::Definition => "crd",
+        _ if catalog.resolve(&name.plural).is_some_and(|it| it.name == name) => &resource[..name.plural.len()],
+        _ => resource,
+    }
+}
+
 /// Aligned columns. Cells hold no tabs or line breaks.
 pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> anyhow::Result<String> {
-    let mut table = TabWriter::new(Vec::new()).padding(3);
+    let mut table = TabWriter::new(Vec::new()).padding(PADDING);
     for row in rows {
         writeln!(table, "{}", row.join("\t"))?;
     }

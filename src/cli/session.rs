@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow, ensure};
 use http::header::WARNING;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, PropagationPolicy};
+use kube::api::{DeleteParams, DynamicObject, GetParams, Patch, PatchParams, PostParams, PropagationPolicy};
 use kube::core::{Request, Status};
 use kube::{Api, Client, Resource as _};
 use serde::Deserialize;
@@ -51,6 +51,8 @@ pub struct Session {
     pub client: Client,
     pub namespace: String,
     pub catalog: Catalog,
+    /// Which cluster this is, as a line for people.
+    pub cluster: String,
 }
 
 /// An answer from the API server, with the warnings that kube's `Api` leaves out.
@@ -63,7 +65,8 @@ impl Session {
     pub async fn open(args: Args) -> anyhow::Result<Self> {
         // kube's errors already include their causes.
         let config = kubeconfig::load(args.kubeconfig, args.context).await;
-        let mut config = config.map_err(|error| anyhow!("cannot load the kubeconfig: {}", first_line(&error)))?;
+        let (mut config, context) =
+            config.map_err(|error| anyhow!("cannot load the kubeconfig: {}", first_line(&error)))?;
         if args.as_user.is_some() {
             config.auth_info.impersonate = args.as_user;
             config.auth_info.impersonate_groups = Some(args.as_group);
@@ -73,7 +76,9 @@ impl Session {
         let client = kubeconfig::client(config).context("cannot use the kubeconfig")?;
         let catalog = within(TIMEOUT, Catalog::discover(&client)).await;
         let catalog = catalog.map_err(|error| anyhow!("cannot reach {server}: {}", describe(&error)))?;
-        Ok(Self { client, namespace, catalog })
+        let context = context.map(|name| format!(" (context {})", name.escape_debug())).unwrap_or_default();
+        let cluster = format!("Cluster: {}{context}", server.trim_end_matches('/'));
+        Ok(Self { client, namespace, catalog, cluster })
     }
 
     /// The namespace goes into URL paths.
@@ -130,6 +135,23 @@ impl Session {
         let reply = self.send(requests(target).patch_metadata(&target.name, &options, &patch)?).await?;
         let patched: Patched = serde_json::from_slice(&reply.body.map_err(kube::Error::Api).map_err(Refused)?)?;
         Ok((from_metadata(target.resource.name.clone(), &target.resource.kind, patched.metadata), reply.warnings))
+    }
+
+    /// A server-side apply of the metadata, which takes its fields from any other manager.
+    pub async fn apply(&self, target: &Target, mut metadata: Value) -> anyhow::Result<()> {
+        metadata["name"] = target.name.as_str().into();
+        let api = target.resource.api();
+        let patch =
+            Patch::Apply(serde_json::json!({ "apiVersion": api.api_version, "kind": api.kind, "metadata": metadata }));
+        let request = requests(target).patch_metadata(&target.name, &PatchParams::apply("holdfast").force(), &patch)?;
+        self.send(request).await?.body.map_err(kube::Error::Api).map_err(Refused)?;
+        Ok(())
+    }
+
+    pub async fn spec(&self, target: &Target) -> anyhow::Result<Value> {
+        let reply = self.send(requests(target).get(&target.name, &GetParams::default())?).await?;
+        let mut object: Value = serde_json::from_slice(&reply.body.map_err(kube::Error::Api).map_err(Refused)?)?;
+        Ok(object.get_mut("spec").map(Value::take).unwrap_or_default())
     }
 
     async fn send(&self, request: http::Request<Vec<u8>>) -> anyhow::Result<Reply> {

@@ -16,6 +16,7 @@ mod reviews;
 #[path = "../sandbox/mod.rs"]
 pub mod sandbox;
 mod scale;
+mod scan;
 mod setup;
 mod undo;
 
@@ -82,6 +83,8 @@ enum Row {
     Restoring,
     /// `holdfast history` over a full store
     History,
+    /// A scan of 100,000 objects in 300 resources
+    Scan,
 }
 
 /// Each comparison takes its contenders in turn this many times, so that all meet the same noise.
@@ -118,6 +121,7 @@ impl Row {
             Self::Recording => undo::recording(size),
             Self::Restoring => undo::restoring(size),
             Self::History => undo::history(size),
+            Self::Scan => scan::measure(size),
         }
     }
 }

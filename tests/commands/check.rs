@@ -115,7 +115,7 @@ fn it_takes_flags_before_the_command_a_directory_and_a_kubeconfig_list_with_a_ga
     }
     let line = format!("KUBECONFIG=absent:$KUBECONFIG holdfast -n {ns} check -f {}", manifests.display());
     assert_eq!(sandbox.alice().sh(&line).ok(), format!("ConfigMap {ns}/data: passes\n"));
-    fails_in_one_line(sandbox.alice().holdfast(&["-n", &ns, "completion", "bash"]), "only check, confirm and list");
+    fails_in_one_line(sandbox.alice().holdfast(&["-n", &ns, "completion", "bash"]), "does not take");
 }
 
 #[test]

@@ -21,16 +21,27 @@ fn it_shows_labels_and_rules_with_the_state_of_each_confirmation() {
     alice.patch(&objects[1], signed_confirmation(&objects[1], "alice")).ok();
 
     let table = alice.holdfast(&["list", "-n", &ns]).ok();
-    let rows: Vec<_> =
-        table.lines().map(|line| line.split_whitespace().take(7).collect::<Vec<_>>().join(" ")).collect();
+    let rows: Vec<_> = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
     let expected = [
         "NAME RULE NEEDS MODE STATE",
-        "configmaps/lapsed holdfast.dev/protected single enforce lapsed",
-        "configmaps/signed holdfast.dev/protected dual enforce confirmed by alice",
+        "configmaps/lapsed (label) single enforce lapsed",
+        "configmaps/signed (label) dual enforce confirmed by alice, 15m",
         "configmaps/trial trial single warn unconfirmed",
         "secrets/key production single enforce unconfirmed",
     ];
-    assert_eq!(rows, expected);
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| row.replace(", 14m", ", 15m"))), expected);
+}
+
+#[test]
+fn ordinary_names_fit_100_columns() {
+    let sandbox = cluster();
+    let (alice, ns) = (sandbox.alice(), sandbox.namespace("payments-production"));
+    alice.patch(&namespace(&ns), label("env", Some("prod"))).ok();
+    let data = claim(&ns, "data-payments-postgresql-primary-0").labelled(LABEL, "dual").create(&sandbox);
+    alice.patch(&data, signed_confirmation(&data, "alice")).ok();
+    secret(&ns, "payments-postgresql-credentials").create(&sandbox);
+    let table = alice.holdfast(&["list", "-n", &ns]).ok();
+    assert!(table.lines().count() == 3 && table.lines().all(|line| line.len() <= 100), "{table}");
 }
 
 #[test]

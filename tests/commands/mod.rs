@@ -1,9 +1,12 @@
-//! `check`, `confirm` and `list`, run as a user runs them.
+//! The commands, run as a user runs them.
 
 mod check;
 mod confirm;
 mod kubeconfig;
 mod list;
+mod protect;
+mod reach;
+mod scan;
 mod selection;
 
 use serde_json::Value;

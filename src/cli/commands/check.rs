@@ -8,17 +8,27 @@ use kube::api::PropagationPolicy;
 use kube::core::Status;
 use serde::Serialize;
 
-use crate::cli::output::{self, BAD, DOUBTFUL, Format, GOOD};
+use crate::cli::output::{self, BAD, DOUBTFUL, Format, GOOD, SHOWN};
+use crate::cli::reach::{self, Reach};
 use crate::cli::selection::{self, Unserved};
 use crate::cli::session::{self, Session};
 use crate::cli::target::Target;
+use crate::model;
 use crate::report::causes::{self, Cause};
+use crate::report::wording;
 
 /// Each check of a namespace has the server list every resource, so few run at once.
 const CONCURRENT_CHECKS: usize = 4;
 
+const HELP: &str = "Examples:
+  holdfast check namespace/shop
+  holdfast check pvc,secrets -l app=shop -n shop
+  helm get manifest shop -n shop | holdfast check -n shop -f -
+
+Exit status: 0 if every deletion would pass, 1 if one would be refused, 2 on an error.";
+
 #[derive(clap::Args)]
-#[command(after_help = "Exit status: 0 if every deletion would pass, 1 if one would be refused, 2 on an error.")]
+#[command(after_help = HELP)]
 pub struct Args {
     #[command(flatten)]
     targets: selection::Args,
@@ -69,6 +79,8 @@ pub struct Checked {
     /// Blockers beyond those that the server sent.
     pub omitted: usize,
     pub warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reach: Option<Reach>,
 }
 
 pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode> {
@@ -86,6 +98,7 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
     });
     let mut checked: Vec<_> = checks.buffered(CONCURRENT_CHECKS).inspect(|_| progress.inc(1)).collect().await;
     drop(progress);
+    add_reach(&session, &targets, &mut checked, args.cascade).await;
     for missing in checked.iter_mut().filter(|it| args.ignore_not_found && it.verdict == Verdict::NotFound) {
         missing.verdict = Verdict::Passes;
     }
@@ -99,6 +112,21 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
         Some(Verdict::Refused) => 1,
         Some(Verdict::Unreviewed | Verdict::NotFound | Verdict::Error) => 2,
     }))
+}
+
+async fn add_reach(session: &Session, targets: &[Result<Target, Unserved>], checked: &mut [Checked], how: Propagation) {
+    let answered = targets.iter().zip(checked).filter(|(_, checked)| checked.verdict <= Verdict::Refused);
+    let (targets, checked): (Vec<_>, Vec<_>) =
+        answered.filter_map(|(it, checked)| Some((it.as_ref().ok()?, checked))).unzip();
+    if targets.is_empty() {
+        return;
+    }
+    output::note(&session.cluster);
+    let propagation =
+        if matches!(how, Propagation::Orphan) { model::Propagation::Orphan } else { model::Propagation::Collect };
+    for (checked, reach) in checked.into_iter().zip(reach::of_each(session, &targets, propagation).await) {
+        checked.reach = reach;
+    }
 }
 
 pub async fn check(session: &Session, target: &Target, propagation: Propagation) -> Checked {
@@ -175,10 +203,16 @@ impl Checked {
             Verdict::Unreviewed => println!("{target}: {DOUBTFUL}unknown{DOUBTFUL:#}. {message}"),
             Verdict::Refused if self.blockers.is_empty() => println!("{target}: {BAD}refused{BAD:#}\n  {message}"),
             Verdict::Refused => {
+                // The blockers of an uninstall do not hang on this object, so the tree alone would mislead.
+                let of_uninstall = message.find(wording::UNINSTALLING).map(|start| message[start..].lines().take(2));
+                of_uninstall.into_iter().flatten().for_each(output::note);
                 println!("{target}: {BAD}refused{BAD:#}\n{}", output::tree(&self.blockers, self.omitted).join("\n"));
             }
             Verdict::NotFound | Verdict::Error => output::error(format_args!("{target}: {message}")),
         }
+        let drawn = self.blockers.iter().take(SHOWN).flat_map(|it| it.via.iter().chain([&it.object]));
+        let drawn = drawn.map(|object| object.uid.as_str()).collect();
+        self.reach.iter().flat_map(|reach| reach.lines(&drawn)).for_each(|line| println!("  {line}"));
         self.warnings.iter().for_each(output::warning);
     }
 }

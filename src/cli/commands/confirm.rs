@@ -18,16 +18,24 @@ use serde_json::{Value, json};
 use super::check::{self, Propagation, Verdict};
 use crate::cli::credentials::Credentials;
 use crate::cli::output::{self, Format, SHOWN};
-use crate::cli::selection;
 use crate::cli::session::{self, CONCURRENT_CALLS, Refused, Session};
 use crate::cli::target::Target;
+use crate::cli::{reach, selection};
 use crate::cluster::client::status_code;
 use crate::guard::{self, confirmation, gardener};
 use crate::model::{self, Annotations, Level, Object, Problem};
 use crate::report::causes::{self, Identity};
 use crate::report::commands;
 
+const HELP: &str = "Examples:
+  holdfast confirm pvc/data -n shop
+  holdfast confirm namespace/shop --cascade
+  holdfast confirm pvc -l app=shop -n shop --revoke
+
+Exit status: 0 when done, 1 if you decline, 2 on an error.";
+
 #[derive(clap::Args)]
+#[command(after_help = HELP)]
 pub struct Args {
     #[command(flatten)]
     targets: selection::Args,
@@ -75,6 +83,10 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
         if changes.is_empty() {
             break;
         }
+        if done.is_empty() {
+            output::note(&session.cluster);
+            show_reach(&session, if args.revoke { &[] } else { &targets }).await;
+        }
         show(&changes, args.revoke)?;
         if !args.yes && !ask()? {
             output::note("Stopped.");
@@ -106,7 +118,7 @@ async fn needed_by(session: &Session, target: &Target) -> anyhow::Result<Vec<Cha
     let mut levels = vec![Level::Single, Level::Dual, Level::Gardener];
     levels.retain(|&level| warnings.contains(&causes::needs(level)));
     let reviewed = warnings.iter().any(|warning| warning == causes::REVIEWED);
-    warnings.retain(|warning| warning != causes::REVIEWED && levels.iter().all(|&it| *warning != causes::needs(it)));
+    warnings.retain(|warning| !causes::is_for_programs(warning));
     // The server reviews nothing of an exempt user.
     if !reviewed {
         (levels, warnings) = Credentials::of(session).await.confirming(&object).await;
@@ -116,12 +128,24 @@ async fn needed_by(session: &Session, target: &Target) -> anyhow::Result<Vec<Cha
         levels.push(Level::Gardener);
     }
     if levels.is_empty() {
-        output::warning(format_args!(
-            "Holdfast does not report {target} as protected; --cascade confirms what it would destroy"
-        ));
+        if !may_be_safeguarded(session, target, &object).await {
+            output::warning(format_args!(
+                "Holdfast does not report {target} as protected; --cascade confirms what it would destroy"
+            ));
+        }
         levels.push(Level::Single);
     }
     Ok(levels.into_iter().map(|level| Change { object: (&object).into(), confirmation: Some(level) }).collect())
+}
+
+/// Only a dry run of the deletion can tell, and only while the object has no confirmation.
+async fn may_be_safeguarded(session: &Session, target: &Target, object: &Object) -> bool {
+    if object.namespace().is_some() {
+        return false;
+    }
+    let checked = check::check(session, target, Propagation::Background).await;
+    let blocks = checked.blockers.iter().any(|blocker| blocker.object.uid == object.uid());
+    blocks || checked.verdict == Verdict::Error || confirmation::given_at(object).is_ok()
 }
 
 /// The confirmations that stand between the user and deleting `target`. Clears `complete` if there are more.
@@ -160,6 +184,16 @@ async fn confirmed(session: &Session, target: &Target, cascade: bool) -> anyhow:
     objects.extend(facts.graph.get(root.uid()).and_then(|volume| facts.graph.claim_of(volume)));
     objects.retain(|it| it.metadata.annotations.confirmation.is_some() || confirmation::check_gardeners(it).is_ok());
     Ok(objects.iter().map(|object| Change { object: object.as_ref().into(), confirmation: None }).collect())
+}
+
+async fn show_reach(session: &Session, targets: &[Target]) {
+    let reaches = reach::of_each(session, &Vec::from_iter(targets), model::Propagation::Collect).await;
+    for (target, reach) in targets.iter().zip(reaches) {
+        let lines = reach.map(|reach| reach.lines(&HashSet::new())).unwrap_or_default();
+        if !lines.is_empty() {
+            output::note(format_args!("Deleting {target}:\n  {}", lines.join("\n  ")));
+        }
+    }
 }
 
 fn show(changes: &[Change], revoke: bool) -> anyhow::Result<()> {
@@ -241,7 +275,7 @@ impl Change {
 
 fn summary(done: &[Change], revoke: bool) -> String {
     let objects = done.iter().map(|change| &change.object.uid).collect::<HashSet<_>>().len();
-    let counted = format!("{objects} object{}", if objects == 1 { "" } else { "s" });
+    let counted = model::counted(objects, "object");
     match (objects, revoke) {
         (0, true) => "Nothing to revoke.".to_owned(),
         (0, false) => "Nothing to confirm.".to_owned(),

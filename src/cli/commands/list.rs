@@ -10,11 +10,13 @@ use serde::Serialize;
 use crate::cli::credentials::Credentials;
 use crate::cli::output::{self, Format};
 use crate::cli::session::{self, Session};
+use crate::cluster::discovery::Catalog;
 use crate::guard::{confirmation, gardener};
-use crate::model::{Actor, GroupResource, Level, Mode, Object, Problem, Protection};
+use crate::model::{Actor, GroupResource, LABEL, Level, Mode, Object, Problem, Protection};
 use crate::report::causes::Identity;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  holdfast list -n shop\n  holdfast list -A -o json")]
 pub struct Args {
     /// Look in every namespace, and at cluster-scoped objects
     #[arg(short = 'A', long)]
@@ -77,14 +79,19 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
 
     match (args.output, namespace) {
         (Format::Json, _) => output::json(&rows)?,
-        (Format::Text, Some(namespace)) if rows.is_empty() => {
-            output::note(format_args!("Nothing is protected in namespace {namespace}."))
+        (Format::Text, Some(namespace)) if rows.is_empty() => output::note(format_args!(
+            "Nothing is protected in namespace {namespace}. To see what is at risk: holdfast scan -n {namespace}"
+        )),
+        (Format::Text, None) if rows.is_empty() => {
+            output::note("Nothing is protected. To see what is at risk: holdfast scan -A")
         }
-        (Format::Text, None) if rows.is_empty() => output::note("Nothing is protected."),
         (Format::Text, _) => {
-            let heading = ["NAMESPACE", "NAME", "RULE", "NEEDS", "MODE", "STATE"].map(str::to_owned).to_vec();
-            let lines = [heading].into_iter().chain(rows.iter().map(Row::cells));
-            print!("{}", output::table(lines.map(|cells| cells[usize::from(!args.all_namespaces)..].to_vec()))?);
+            let has_modes = rows.iter().any(|row| !matches!(row.enforcement, Enforcement::Enforce));
+            let shown = [args.all_namespaces, true, true, true, has_modes, true];
+            let heading = ["NAMESPACE", "NAME", "RULE", "NEEDS", "MODE", "STATE"].map(str::to_owned);
+            let lines = [heading].into_iter().chain(rows.iter().map(|row| row.cells(&session.catalog, now)));
+            let pick = |cells: [String; 6]| cells.into_iter().zip(shown).filter_map(|(it, shown)| shown.then_some(it));
+            print!("{}", output::table(lines.map(|cells| pick(cells).collect()))?);
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -135,16 +142,22 @@ impl Row {
         }
     }
 
-    fn cells(&self) -> Vec<String> {
-        let by = self.confirmed_by.as_ref().map(|user| format!(" by {}", user.escape_debug()));
-        let until = self.confirmed_until.map(|time| format!(" until {time:.0}"));
-        vec![
+    fn cells(&self, catalog: &Catalog, now: Timestamp) -> [String; 6] {
+        let left = self.confirmed_until.map(|until| (until.duration_since(now).as_secs() + 30) / 60);
+        let state = match (left, &self.confirmed_by) {
+            (Some(minutes), Some(user)) if self.state == "confirmed" => {
+                format!("confirmed by {}, {minutes}m", user.escape_debug())
+            }
+            (Some(minutes), None) if self.state == "confirmed" => format!("confirmed, {minutes}m"),
+            _ => self.state.to_owned(),
+        };
+        [
             self.object.namespace.clone().unwrap_or_default(),
-            format!("{}/{}", self.object.resource, self.object.name.escape_debug()),
-            self.rule.clone(),
+            format!("{}/{}", output::short_type(catalog, &self.object.resource), self.object.name.escape_debug()),
+            if self.rule == LABEL { "(label)" } else { &self.rule }.to_owned(),
             self.confirmation.to_string(),
             self.enforcement.to_string(),
-            format!("{}{}{}", self.state, by.unwrap_or_default(), until.unwrap_or_default()),
+            state,
         ]
     }
 }

@@ -6,5 +6,7 @@ pub mod forget;
 pub mod gc;
 pub mod history;
 pub mod list;
+pub mod protect;
+pub mod scan;
 pub mod serve;
 pub mod undo;

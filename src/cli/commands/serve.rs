@@ -11,6 +11,7 @@ use crate::config::{Config, Duration};
 use crate::server::Address;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  holdfast serve --config holdfast.yaml")]
 pub struct Args {
     /// The configuration file [default: protection by label and for Gardener, no reconcilers]
     #[arg(long, env = "HOLDFAST_CONFIG", value_name = "FILE")]

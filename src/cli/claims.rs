@@ -1,0 +1,96 @@
+//! The claims that belong to an object: those that it owns or mounts, itself or through what it owns.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::rules::claims_in;
+use crate::guard::has_copied_labels;
+use crate::model::{Graph, LABEL, Labels, Object, Role};
+
+/// Whether objects of its resource hold a Pod's spec.
+pub fn is_workload(object: &Object) -> bool {
+    matches!(
+        (object.resource.group.as_str(), object.resource.plural.as_str()),
+        ("", "pods" | "replicationcontrollers")
+            | ("apps", "deployments" | "replicasets" | "statefulsets" | "daemonsets")
+            | ("batch", "jobs" | "cronjobs")
+    )
+}
+
+/// The objects of a graph, under their owners' UIDs.
+pub struct Ownership<'a>(HashMap<&'a str, Vec<&'a Arc<Object>>>);
+
+impl<'a> Ownership<'a> {
+    pub fn of(graph: &'a Graph) -> Self {
+        let mut dependents: HashMap<_, Vec<_>> = HashMap::new();
+        for object in graph.objects() {
+            object.metadata.owners.iter().for_each(|it| dependents.entry(it.uid.as_str()).or_default().push(object));
+        }
+        Self(dependents)
+    }
+
+    /// The claims that `root` owns, however indirectly, and the workloads whose specs say what it mounts. A
+    /// workload speaks for those below it, which may be left from an old revision.
+    pub fn below(&self, root: &'a Arc<Object>) -> (Vec<&'a Arc<Object>>, Vec<&'a Arc<Object>>) {
+        let (mut claims, mut workloads) = (Vec::new(), Vec::new());
+        let (mut unvisited, mut seen) = (vec![(root, false)], HashSet::from([root.uid()]));
+        while let Some((object, spoken_for)) = unvisited.pop() {
+            claims.extend((object.role() == Role::Claim && object.uid() != root.uid()).then_some(object));
+            workloads.extend((is_workload(object) && !spoken_for).then_some(object));
+            let dependents = self.0.get(object.uid()).into_iter().flatten().filter(|it| seen.insert(it.uid()));
+            unvisited.extend(dependents.map(|dependent| (*dependent, spoken_for || is_workload(object))));
+        }
+        (claims, workloads)
+    }
+}
+
+/// Whether the workload with this `spec` mounts `claim`, by its name or from a StatefulSet's template.
+pub fn mounts(workload: &Object, spec: &Value, claim: &Object) -> bool {
+    let pods = [spec, &spec["template"]["spec"], &spec["jobTemplate"]["spec"]["template"]["spec"]];
+    let mut volumes = pods.into_iter().filter_map(|pod| pod["volumes"].as_array()).flatten();
+    let is_from = |template: &Value| {
+        let stem = format!("{}-{}-", template["metadata"]["name"].as_str().unwrap_or_default(), workload.name());
+        claim.name().strip_prefix(&stem).is_some_and(|ordinal| ordinal.parse::<u32>().is_ok())
+    };
+    claim.namespace() == workload.namespace()
+        && (volumes.any(|volume| volume["persistentVolumeClaim"]["claimName"] == claim.name())
+            || spec["volumeClaimTemplates"].as_array().into_iter().flatten().any(is_from))
+}
+
+/// A claim that is going, or that lives only as long as its Pod, is not worth a label.
+pub fn is_lasting(claim: &Object) -> bool {
+    !claim.is_terminating() && !has_copied_labels(claim)
+}
+
+/// The rule for claims that `root` will be given later, if it is one that is given any. `specs` are those of its
+/// workloads, and `owned` its claims by owner reference.
+pub fn rule_for_later(root: &Object, specs: &[Value], owned: &[&Arc<Object>]) -> Option<Value> {
+    // A StatefulSet puts its selector's labels on each of its claims.
+    let sets = specs.iter().filter(|spec| spec["volumeClaimTemplates"].as_array().is_some_and(|it| !it.is_empty()));
+    let of_sets = sets.map(|spec| serde_json::from_value(spec["selector"]["matchLabels"].clone()).unwrap_or_default());
+    let of_sets: Vec<Labels> = of_sets.collect();
+    let samples: Vec<&Labels> = match &of_sets[..] {
+        [] => owned.iter().map(|claim| &claim.metadata.labels).collect(),
+        _ => of_sets.iter().collect(),
+    };
+    let mut shared: BTreeMap<_, _> = samples.first()?.iter().filter(|(key, _)| *key != LABEL).collect();
+    shared.retain(|key, value| samples.iter().all(|labels| labels.get(*key) == Some(value)));
+    if of_sets.is_empty() {
+        // Others, such as a role or an instance's name, will differ on the next claim.
+        shared.retain(|_, value| *value == root.name());
+    }
+
+    let mut namespaces: Vec<_> = owned.iter().filter_map(|claim| claim.namespace()).chain(root.namespace()).collect();
+    namespaces.sort_unstable();
+    namespaces.dedup();
+    let words = root.namespace().into_iter().chain([root.name()]).collect::<Vec<_>>().join("-");
+    let stem: String =
+        words.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' }).collect();
+    let mut rule = claims_in(format!("{stem:.56}-claims").trim_start_matches('-'), namespaces.iter().copied());
+    if !shared.is_empty() {
+        rule["objectSelector"] = json!({ "matchLabels": shared });
+    }
+    (!namespaces.is_empty()).then_some(rule)
+}

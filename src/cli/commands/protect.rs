@@ -1,0 +1,254 @@
+//! `holdfast protect`: labels objects and their claims, or takes the label off.
+
+use std::collections::HashSet;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anstream::{eprint, print, println};
+use anyhow::{Context, bail, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::confirm::ask;
+use crate::cli::claims::{self, Ownership};
+use crate::cli::output::{self, Format};
+use crate::cli::reach::Surroundings;
+use crate::cli::session::{self, CONCURRENT_CALLS, Refused, Session};
+use crate::cli::target::Target;
+use crate::cli::{installed, rules, selection};
+use crate::cluster::client::status_code;
+use crate::cluster::discovery::Resource;
+use crate::guard::{Policy, confirmation};
+use crate::model::{Annotations, LABEL, Mode, Object, Role, Source, counted};
+use crate::report::causes::{self, Identity};
+use crate::report::commands;
+
+const HELP: &str = "Examples:
+  holdfast protect statefulset/db -n shop --reason 'the only copy of the orders'
+  holdfast protect pvc -l app=shop --dual
+  holdfast protect statefulset/db -n shop --remove
+
+Exit status: 0 when done, 1 if you decline, 2 on an error.";
+
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub struct Args {
+    #[command(flatten)]
+    targets: selection::Args,
+    /// Make deletion take two people: one to confirm, and another to delete
+    #[arg(long)]
+    dual: bool,
+    /// Why they matter. Denials show it
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// Take the label off instead, and leave no confirmation behind
+    #[arg(long, conflicts_with_all = ["dual", "reason"])]
+    remove: bool,
+    /// Do not ask before --remove. Needed without a terminal
+    #[arg(short, long)]
+    yes: bool,
+    /// The output's format
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Format,
+}
+
+#[derive(Serialize)]
+struct Relabelled {
+    #[serde(flatten)]
+    object: Identity,
+    /// The label's value. `None` once it is removed.
+    protected: Option<&'static str>,
+}
+
+pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode> {
+    let selection = args.targets.read()?;
+    let session = Session::open(cluster).await?;
+    let (targets, all_found) = selection.existing(&session).await?;
+    // An empty patch reads an object with no right but the one that is needed anyway.
+    let read = async |target: &Target| {
+        let (object, _) = session.patch(target, json!({}), true).await.with_context(|| target.to_string())?;
+        anyhow::Ok(Arc::new(object))
+    };
+    let roots: Vec<_> = stream::iter(&targets).map(read).buffered(CONCURRENT_CALLS).try_collect().await?;
+    let (mut objects, later) = with_claims(&session, &roots).await?;
+
+    let installed = installed::read(&session).await;
+    let absent = matches!(installed, Ok(None));
+    let policy = installed.ok().flatten().map(|it| it.policy).unwrap_or_default();
+    let done = if args.remove {
+        mention_rules(&session, &policy, &objects).await;
+        objects.retain(|it| it.label(LABEL).is_some() || it.metadata.annotations.confirmation.is_some());
+        match remove(&session, &objects, args.yes).await? {
+            Some(done) => done,
+            None => return Ok(ExitCode::from(1)),
+        }
+    } else {
+        roots.iter().try_for_each(|root| require_labels_hold(&policy, root))?;
+        let label =
+            async |it: &Arc<Object>| label(&session, it, &args).await.with_context(|| format!("stopped at {it}"));
+        stream::iter(&objects).map(label).buffered(CONCURRENT_CALLS).try_collect().await?
+    };
+
+    match args.output {
+        Format::Json => output::json(&done)?,
+        Format::Text if args.remove && done.is_empty() => println!("Nothing has the label."),
+        Format::Text if args.remove => println!("Removed the label from {}.", counted(done.len(), "object")),
+        Format::Text => print_protected(&done, &later)?,
+    }
+    if !args.remove && (absent || policy.mode() == Mode::Warn) {
+        let state = if absent { "is not installed" } else { "is in warn mode" };
+        output::warning(format_args!("Holdfast {state}, so the label refuses nothing yet"));
+    }
+    Ok(ExitCode::from(if all_found { 0 } else { 2 }))
+}
+
+/// Each root followed by its claims, and the rules for the claims that they will get later.
+async fn with_claims(session: &Session, roots: &[Arc<Object>]) -> anyhow::Result<(Vec<Arc<Object>>, Vec<Value>)> {
+    let around = Surroundings::of(session, roots.iter().filter(|root| root.role() == Role::Plain)).await;
+    if let Some(left_out) = &around.left_out {
+        output::warning(format_args!("claims may be missed, since you cannot list {left_out}"));
+    }
+    let ownership = Ownership::of(&around.graph);
+    let all_claims: Vec<_> = around.graph.objects().filter(|it| it.role() == Role::Claim).collect();
+
+    let (mut objects, mut later) = (Vec::new(), Vec::new());
+    for root in roots {
+        let (mut owned, workloads) = ownership.below(root);
+        owned.retain(|claim| claims::is_lasting(claim));
+        let (mut found, mut specs) = (owned.clone(), Vec::new());
+        for workload in workloads {
+            let spec = session.spec(&Target::of(&workload.as_ref().into(), &session.catalog)?).await;
+            let spec = spec.with_context(|| format!("cannot tell which claims {workload} mounts"))?;
+            found.extend(all_claims.iter().filter(|it| claims::mounts(workload, &spec, it) && claims::is_lasting(it)));
+            specs.push(spec);
+        }
+        found.sort_by_key(|claim| (claim.namespace(), claim.name()));
+        objects.extend([root].into_iter().chain(found).cloned());
+        later.extend(claims::rule_for_later(root, &specs, &owned));
+    }
+    let mut seen = HashSet::new();
+    objects.retain(|object| seen.insert(object.uid().to_owned()));
+    Ok((objects, later))
+}
+
+fn require_labels_hold(policy: &Policy, object: &Object) -> anyhow::Result<()> {
+    ensure!(!object.is_beyond_saving(), "{object} is being deleted already, and no label stops that");
+    let is_reviewed = object.resource.group != "admissionregistration.k8s.io";
+    ensure!(is_reviewed, "Kubernetes asks no webhook before it deletes {object}, so a label would protect nothing");
+    let mut labelled = object.clone();
+    labelled.metadata.labels.insert(LABEL.to_owned(), "true".to_owned());
+    let holds = policy.protections(&labelled, None).iter().any(|it| matches!(it.source, Source::Label(_)));
+    ensure!(holds, "Holdfast ignores the label on {object}, since a controller makes it. Protect its owner instead");
+    Ok(())
+}
+
+fn is_dual(object: &Object) -> bool {
+    object.label(LABEL).is_some_and(|value| value.eq_ignore_ascii_case("dual"))
+}
+
+/// By server-side apply, which makes Holdfast an owner of the label even if `kubectl label` wrote it first. Flux
+/// removes the fields that only kubectl owns.
+async fn label(session: &Session, object: &Object, args: &Args) -> anyhow::Result<Relabelled> {
+    let value = if args.dual || is_dual(object) { "dual" } else { "true" };
+    let mut metadata = json!({ "uid": object.uid(), "labels": { LABEL: value } });
+    // An apply removes what an earlier one wrote and it leaves out.
+    if let Some(reason) = args.reason.as_ref().or(object.metadata.annotations.reason.as_ref()) {
+        metadata["annotations"] = json!({ Annotations::REASON: reason });
+    }
+    session.apply(&Target::of(&object.into(), &session.catalog)?, metadata).await?;
+    Ok(Relabelled { object: object.into(), protected: Some(value) })
+}
+
+fn print_protected(done: &[Relabelled], later: &[Value]) -> anyhow::Result<()> {
+    let row = |it: &Relabelled| {
+        vec![format!("  {}", output::identity(&it.object)), format!("{LABEL}={}", it.protected.unwrap_or_default())]
+    };
+    print!("Protected {}:\n{}", counted(done.len(), "object"), output::table(done.iter().map(row))?);
+    if !later.is_empty() {
+        println!("\nClaims that are created later need a rule. Add this to the rules in Holdfast's values:\n");
+        print!("{}", rules::as_values(later));
+    }
+    Ok(())
+}
+
+async fn mention_rules(session: &Session, policy: &Policy, objects: &[Arc<Object>]) {
+    for object in objects {
+        let namespace = match object.namespace().filter(|_| policy.depends_on_namespace(object)) {
+            Some(name) => session.reader(&Resource::namespaces()).get(None, name).await.ok().flatten(),
+            None => None,
+        };
+        let protections = policy.protections(object, namespace.as_ref().map(|it| &it.metadata.labels));
+        if let Some(protection) = protections.iter().find(|it| matches!(it.source, Source::Rule(_))) {
+            output::warning(format_args!("{object} stays protected by {}", protection.source));
+        }
+    }
+}
+
+/// Writes nothing unless every label can go. `None` if the user declines.
+async fn remove(session: &Session, objects: &[Arc<Object>], yes: bool) -> anyhow::Result<Option<Vec<Relabelled>>> {
+    let plan = async |object: &Arc<Object>| needs_confirming(session, object).await.with_context(|| object.to_string());
+    let plans: Vec<bool> = stream::iter(objects).map(plan).buffered(CONCURRENT_CALLS).try_collect().await?;
+    let unsigned = objects.iter().zip(&plans).filter(|(object, needed)| **needed && is_dual(object));
+    let unsigned: Vec<_> =
+        unsigned.map(|(object, _)| format!("\n  holdfast confirm {}", commands::target(object))).collect();
+    if !unsigned.is_empty() {
+        bail!("removing dual takes two people. Have someone else run this, and then try again:{}", unsigned.concat());
+    }
+    if !objects.is_empty() {
+        let names = objects.iter().map(|object| vec![format!("  {object}")]);
+        eprint!("{}\nRemoving the protection of:\n{}", session.cluster, output::table(names)?);
+        if !yes && !ask()? {
+            return Ok(None);
+        }
+    }
+    let unlabel = async |(object, confirms): (&Arc<Object>, bool)| {
+        unlabel(session, object, confirms).await.with_context(|| format!("stopped at {object}"))?;
+        anyhow::Ok(Relabelled { object: object.as_ref().into(), protected: None })
+    };
+    stream::iter(objects.iter().zip(plans)).map(unlabel).buffered(CONCURRENT_CALLS).try_collect().await.map(Some)
+}
+
+/// The confirmation goes in the same write as the label, since it is the old object's that counts.
+fn removal(object: &Object) -> Value {
+    let annotations =
+        json!({ Annotations::CONFIRMATION: null, Annotations::CONFIRMED_BY: null, Annotations::REASON: null });
+    json!({ "uid": object.uid(), "labels": { LABEL: null }, "annotations": annotations })
+}
+
+fn confirming(object: &Object, confirmation: Option<String>) -> Value {
+    let annotations = json!({ Annotations::CONFIRMATION: confirmation, Annotations::CONFIRMED_BY: null });
+    json!({ "uid": object.uid(), "annotations": annotations })
+}
+
+/// Tries both writes as dry runs, and passes on what the server warns of, such as a garbage collector that waits.
+async fn needs_confirming(session: &Session, object: &Object) -> anyhow::Result<bool> {
+    let target = Target::of(&object.into(), &session.catalog)?;
+    let is_denial =
+        |error: &anyhow::Error| error.downcast_ref().is_some_and(|Refused(it)| status_code(it) == Some(403));
+    let (needed, warnings) = match session.patch(&target, removal(object), true).await {
+        Ok((_, warnings)) => (false, warnings),
+        Err(error) if !is_denial(&error) => return Err(error),
+        Err(_) if is_dual(object) => (true, Vec::new()),
+        Err(_) => {
+            let value = confirmation::value(object.uid(), Timestamp::now());
+            (true, session.patch(&target, confirming(object, Some(value)), true).await?.1)
+        }
+    };
+    warnings.iter().filter(|warning| !causes::is_for_programs(warning)).for_each(output::warning);
+    Ok(needed)
+}
+
+async fn unlabel(session: &Session, object: &Object, confirms: bool) -> anyhow::Result<()> {
+    let target = Target::of(&object.into(), &session.catalog)?;
+    if confirms {
+        let value = confirmation::value(object.uid(), Timestamp::now());
+        session.patch(&target, confirming(object, Some(value)), false).await?;
+    }
+    let removed = session.patch(&target, removal(object), false).await;
+    if removed.is_err() && confirms {
+        session.patch(&target, confirming(object, None), false).await.context("its confirmation is left in place")?;
+    }
+    removed.map(drop)
+}

@@ -1,0 +1,37 @@
+//! How Holdfast is set up in the cluster, as its webhook configuration publishes it.
+
+use anyhow::{Context, anyhow};
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
+use serde_json::Value;
+
+use super::session::{Session, TIMEOUT};
+use crate::cluster::client::{describe, within};
+use crate::config::published;
+use crate::guard::{Installation, Policy};
+
+pub struct Installed {
+    pub policy: Policy,
+    /// As they were written, with any keys of a later release.
+    pub rules: Vec<Value>,
+}
+
+/// `None` if Holdfast is not installed.
+pub async fn read(session: &Session) -> anyhow::Result<Option<Installed>> {
+    let configurations = Api::<ValidatingWebhookConfiguration>::all(session.client.clone());
+    let ours =
+        within(TIMEOUT, configurations.list(&ListParams::default().labels("app.kubernetes.io/name=holdfast"))).await;
+    let ours = ours.map_err(|error| anyhow!(describe(&error)))?;
+    let Some(floor) = ours.iter().find(|it| it.annotations().contains_key(published::PROTECTION)) else {
+        return Ok(None);
+    };
+    let document = published::document(floor.annotations()).context("its settings are not JSON")?;
+    let rules = document["protection"]["rules"].as_array().cloned().unwrap_or_default();
+    let config = published::known_part(document).context("this holdfast is older than the cluster's")?;
+
+    let service = floor.webhooks.iter().flatten().find_map(|entry| entry.client_config.service.as_ref());
+    let (name, namespace) = (floor.name_any(), service.map(|service| service.namespace.clone()).unwrap_or_default());
+    let installation = Installation { namespace, tls_secret: format!("{name}-tls"), webhook_configuration: name };
+    Ok(Some(Installed { policy: Policy::new(config, installation), rules }))
+}

@@ -1,0 +1,79 @@
+use super::census::Census;
+use super::risk::{Cover, Topic};
+use super::{ranking, screen, values};
+use crate::cli::rules;
+use crate::cluster::discovery::{Catalog, Resource};
+use crate::config::Config;
+use crate::guard::examples::{minutes, object, random_cluster};
+use crate::guard::{Installation, Policy};
+use crate::model::{Object, Role};
+
+fn scan<T>(settings: &str, cluster: &[Object], read: impl Fn(&Census) -> T) -> T {
+    let policy = Policy::new(Config::parse(settings).unwrap(), Installation::default());
+    let resource = |it: &Object| Resource::known(it.resource.clone(), "v1", &it.kind, it.namespace().is_some());
+    let catalog = Catalog::of(cluster.iter().map(resource));
+    let mut census = Census::new(&policy, &catalog, None, false, minutes(0));
+    let (namespaces, others): (Vec<_>, Vec<_>) = cluster.iter().partition(|it| it.role() == Role::Namespace);
+    namespaces.into_iter().chain(others).for_each(|object| census.add(object.clone()));
+    read(&census)
+}
+
+fn with_volume(claim: Object, gibibytes: u64) -> [Object; 2] {
+    let volume = object("persistentvolumes", claim.name()).bound_to(&claim, true);
+    [Object { bytes: gibibytes << 30, ..volume }, Object { bound_volume: Some(claim.name().to_owned()), ..claim }]
+}
+
+#[test]
+fn the_least_covered_comes_first_and_of_that_the_largest() {
+    let pool = object("pools.example.com", "workers");
+    let mut cluster = vec![object("nodes", "a").owned_by(&pool), object("nodes", "b").owned_by(&pool), pool];
+    cluster.push(object("statefulsets.apps", "a/my-db"));
+    let claims = [
+        ("a/small", "false", 1),
+        ("a/safe", "true", 900),
+        ("a/data-my-db-0", "false", 5),
+        ("a/data-my-db-1", "false", 5),
+    ];
+    for (path, label, size) in claims {
+        cluster.extend(with_volume(object("persistentvolumeclaims", path).protected(label), size));
+    }
+    let ranked = scan("safeguards: {enabled: true}", &cluster, ranking::rank);
+    let expected = [
+        ("2 volumes, 10Gi", Cover::Nothing),
+        ("1 volume, 1Gi", Cover::Nothing),
+        ("2 Nodes", Cover::Safeguard),
+        ("1 volume, 900Gi", Cover::Protection),
+    ];
+    assert_eq!(Vec::from_iter(ranked.iter().map(|risk| (risk.message.as_str(), risk.covered_by))), expected);
+}
+
+#[test]
+fn no_rule_takes_in_a_namespace_with_ephemeral_claims() {
+    let scratch = object("persistentvolumeclaims", "ci/job-tmp").controlled_by(&object("pods", "ci/job"));
+    let claims = [scratch, object("persistentvolumeclaims", "ci/cache"), object("persistentvolumeclaims", "shop/data")];
+    let cluster = claims.map(|claim| with_volume(claim, 1)).concat();
+    let printed = scan("", &cluster, |census| rules::as_values(&values::rules(census, &ranking::rank(census))));
+    assert!(printed.contains(r#""values": ["shop"]"#), "{printed}");
+}
+
+#[test]
+fn any_cluster_fits_the_screen_and_its_values_protect_its_data() {
+    for seed in 0..200 {
+        let mut cluster = random_cluster(&mut fastrand::Rng::with_seed(seed));
+        for (n, it) in cluster.iter_mut().enumerate() {
+            let name = it.name().to_owned();
+            it.metadata.labels.insert("kubernetes.io/metadata.name".into(), name);
+            it.metadata.finalizers.push("example.com/x".into());
+            it.metadata
+                .labels
+                .extend((n % 3 == 0).then(|| (format!("holdfast.dev/protect{}", "s".repeat(50)), "".into())));
+        }
+        let (text, values) = scan("", &cluster, |census| {
+            let risks = ranking::rank(census);
+            (screen::draw(census, &risks, true).unwrap(), rules::as_values(&values::rules(census, &risks)))
+        });
+        assert!(text.lines().count() <= 24 && text.lines().all(|line| line.chars().count() <= 100), "{text}");
+        let after = scan(&values, &cluster, ranking::rank);
+        assert!(after.iter().all(|it| it.finding != Topic::Data || it.covered_by == Cover::Protection), "seed {seed}");
+    }
+}
