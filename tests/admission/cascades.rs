@@ -203,3 +203,33 @@ fn a_chain_of_all_four_edges_is_shown_and_drains_once_confirmed() {
     alice.delete(&tenant).ok();
     wait_gone(&sandbox, &namespace(&ns));
 }
+
+#[test]
+fn what_a_crd_owns_is_at_stake_even_if_the_request_asks_to_orphan() {
+    let sandbox = cluster();
+    let crd = Crd::new("orphan.example.com/v1", "Parent", "parents").build().create(&sandbox);
+    let child = secret(&sandbox.namespace("crd-owned"), "child").protected().owned_by(&[&crd]).create(&sandbox);
+    wait_refused(&sandbox, &crd);
+    refused(delete(&sandbox, &crd, "Orphan"), &["Secret", name(&child)]);
+}
+
+#[test]
+fn a_crd_whose_conversion_webhook_is_gone_can_be_deleted() {
+    let sandbox = cluster();
+    let (alice, ns) = (sandbox.alice(), sandbox.namespace("unconverted"));
+    let crd = Crd::new("converted.example.com/v1", "Relic", "relics").build();
+    sandbox.install_crds(std::slice::from_ref(&crd));
+    let relic = object("converted.example.com/v1", "Relic", &ns, "one").protected().create(&sandbox);
+    let stored = &crd["spec"]["versions"][0];
+    let webhook =
+        json!({"conversionReviewVersions": ["v1"], "clientConfig": {"service": {"namespace": ns, "name": "gone"}}});
+    let versions = json!([stored, stored.clone().with(json!({"name": "v2", "storage": false}))]);
+    alice
+        .patch(&crd, json!({"spec": {"versions": versions, "conversion": {"strategy": "Webhook", "webhook": webhook}}}))
+        .ok();
+    eventually("the new version is served", || alice.request("GET", "/apis/converted.example.com/v2", None).is_ok());
+
+    paste(&alice, &refused(alice.delete(&crd), &["Relic", name(&relic)]));
+    alice.delete(&crd).ok();
+    wait_gone(&sandbox, &crd);
+}

@@ -30,12 +30,36 @@ fn kubectl_is_refused_until_the_printed_command_is_run() {
 #[test]
 fn the_printed_command_works_for_a_name_that_a_shell_would_mangle() {
     let sandbox = cluster();
-    let odd = "-it's $(a) \"name\"; `really`";
-    object("rbac.authorization.k8s.io/v1", "ClusterRole", "", odd).protected().create(&sandbox);
-    let target = format!("clusterrole/{odd}");
-    paste(&sandbox.alice(), &sandbox.alice().kubectl(&["delete", &target]).failed());
-    sandbox.alice().holdfast(&["check", &target]).ok();
-    sandbox.alice().kubectl(&["delete", &target]).ok();
+    let odd = ["-it's $(a) \"name\"; `really`", "CN=a,O=b", "team-", "red\u{1b}[31m"];
+    for name in odd {
+        let role = object("rbac.authorization.k8s.io/v1", "ClusterRole", "", name).protected().create(&sandbox);
+        let target = format!("clusterrole/{name}");
+        let denial = sandbox.alice().kubectl(&["delete", &target]).failed();
+        let event = eventually("there is an Event", || sandbox.events(&role).pop());
+        let checked = sandbox.alice().holdfast(&["check", &target]);
+        for text in
+            [&denial, &checked.stdout, &checked.stderr, &event["note"].to_string(), &event["regarding"].to_string()]
+        {
+            assert!(!text.contains('\u{1b}') && !text.contains(r"\u001b"), "{text}");
+        }
+        paste(&sandbox.alice(), &denial);
+        sandbox.alice().holdfast(&["check", &target]).ok();
+        sandbox.alice().kubectl(&["delete", &target]).ok();
+    }
+}
+
+#[test]
+fn an_object_with_no_room_for_a_confirmation_is_given_a_way_out() {
+    let sandbox = cluster();
+    let (alice, ns) = (sandbox.alice(), sandbox.namespace("full"));
+    let ballast = annotation("ballast", &"x".repeat((256 << 10) - 20));
+    let map = config_map(&ns, "data").protected().with(ballast).create(&sandbox);
+    mentions(&alice.holdfast(&["confirm", "cm/data", "-n", &ns, "--yes"]).failed(), &["ballast-"]);
+
+    let denial = refused(alice.delete(&map), &["no room for another annotation"]);
+    alice.sh(denial.lines().find_map(|line| line.split_once("first run: ")).unwrap().1).ok();
+    paste(&alice, &denial);
+    alice.delete(&map).ok();
 }
 
 #[test]
@@ -207,8 +231,7 @@ fn the_garbage_collector_is_not_exempt_and_carries_on_once_confirmed() {
     wait_denied_to(&sandbox, "generic-garbage-collector", &map);
     assert_untouched(&sandbox, &map);
 
-    // Lapsed, but within the hour that the collector is given.
-    sandbox.alice().patch(&map, confirmation_at(&map, Timestamp::now() - TTL * 2)).ok();
+    sandbox.alice().confirm(&map);
     wait_gone(&sandbox, &map);
 }
 

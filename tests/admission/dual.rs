@@ -89,3 +89,16 @@ fn the_confirmer_cannot_delete_the_root_and_another_can() {
     sandbox.bob().delete(&namespace(&ns)).ok();
     wait_gone(&sandbox, &inner);
 }
+
+#[test]
+fn a_slip_of_the_shift_key_is_warned_of_and_still_takes_two() {
+    let sandbox = cluster();
+    let alice = sandbox.alice();
+    let map = config_map(&sandbox.namespace("shift"), "data").protected().create(&sandbox);
+    for (value, like) in [("yes", "protects like true"), ("Dual", "protects like dual")] {
+        mentions(&alice.patch(&map, label(LABEL, Some(value))).warnings.concat(), &[value, like]);
+    }
+    alice.patch(&map, signed_confirmation(&map, "alice")).ok();
+    refused(alice.delete(&map), &["your own"]);
+    refused(alice.patch(&map, label(LABEL, Some("duel"))), &["your own"]);
+}

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::world::*;
 use crate::sandbox::client::in_parallel;
-use crate::sandbox::{Crd, Helm, Http, Launch, Relay, Reply, Sandbox, object, read_yaml, upstream};
+use crate::sandbox::{Crd, Helm, Http, Launch, Relay, Reply, Sandbox, eventually, object, read_yaml, upstream};
 
 const ROUTE: &str = "/webhooks/validate-crd-deletion";
 const SENTENCE: &str = r#"must have a "confirmation.gardener.cloud/deletion" annotation to delete"#;
@@ -258,6 +258,13 @@ fn an_object_under_both_protections_gets_one_full_denial() {
     assert_eq!(verdicts(&sandbox, &pasted).len(), 1);
     paste(&alice, &denial);
     alice.delete(&pasted).ok();
+
+    // Gardener's own confirmation is not enough, and no Event may say that it was.
+    let half = extension(&ns, "half").protected().with(confirmed()).create(&sandbox);
+    refused(alice.delete(&half), &["label holdfast.dev/protected"]);
+    let events = eventually("there is an Event", || Some(sandbox.events(&half)).filter(|events| !events.is_empty()));
+    assert_eq!(Vec::from_iter(events.iter().map(|event| &event["reason"])), ["DeletionDenied"]);
+    assert_eq!(verdicts(&sandbox, &half).len(), 1);
 
     alice.patch(&by_command, annotation("other", "kept")).ok();
     alice.holdfast(&["confirm", "extension/by-command", "-n", &ns, "--yes"]).ok();

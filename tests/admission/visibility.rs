@@ -39,7 +39,11 @@ fn retries_fold_into_one_event_and_dry_runs_send_none() {
         let summary = |event: &Value| format!("{} {} {}", event["type"], event["reason"], event["series"]["count"]);
         let mut events: Vec<_> = sandbox.events(&key).iter().map(summary).collect();
         events.sort();
-        let expected = [r#""Normal" "DeletionConfirmed" null"#, r#""Warning" "DeletionDenied" 10"#];
+        let expected = [
+            r#""Normal" "ConfirmationWritten" null"#,
+            r#""Normal" "DeletionConfirmed" null"#,
+            r#""Warning" "DeletionDenied" 10"#,
+        ];
         if events == expected { Ok(()) } else { Err(events.join(", ")) }
     });
 }
@@ -55,6 +59,30 @@ fn a_request_that_several_rules_and_the_label_cover_is_reviewed_once() {
         refused(sandbox.alice().delete(&object), &[]);
         assert_eq!(verdicts(&sandbox, &object).len(), 1, "{}", name(&object));
     }
+}
+
+#[test]
+fn the_log_the_events_and_the_audit_log_name_both_people_of_a_dual_deletion() {
+    let sandbox = cluster();
+    let ns = sandbox.namespace("two-names");
+    let map = config_map(&ns, "data").labelled(LABEL, "dual").create(&sandbox);
+    sandbox.alice().patch(&map, signed_confirmation(&map, "alice")).ok();
+    sandbox.bob().delete(&map).ok();
+
+    let records = sandbox.replica().log_records();
+    let written = records.iter().find(|it| it["message"] == "wrote a confirmation" && it["namespace"] == ns).unwrap();
+    let deleted = verdicts(&sandbox, &map).pop().unwrap();
+    assert_eq!([&written["user"], &deleted["user"], &deleted["confirmed_by"]], ["alice", "bob", "alice"]);
+    let notes = eventually("there are two Events", || Some(sandbox.events(&map)).filter(|events| events.len() == 2));
+    mentions(&json!(notes).to_string(), &["alice confirmed the deletion", "bob is deleting", "confirmed by alice"]);
+    let audited = eventually("both requests are audited", || {
+        let mut events = sandbox.audit_log();
+        events.retain(|it| it["objectRef"]["namespace"] == ns && it["objectRef"]["resource"] == "configmaps");
+        events.retain(|it| it["verb"] == "patch" || it["verb"] == "delete");
+        (events.len() == 2).then_some(events)
+    });
+    assert!(audited[0]["annotations"]["updates.holdfast.dev/confirmation"].is_string(), "{}", audited[0]);
+    assert_eq!(audited[1]["annotations"]["protected.holdfast.dev/confirmed-by"], "alice");
 }
 
 #[test]

@@ -13,10 +13,15 @@ fn the_label_comes_off_only_with_a_confirmation() {
 
     alice.patch(&map, json!({"data": {"ordinary": "write"}, "metadata": {"labels": {"app": "shop"}}})).ok();
     refused(alice.patch(&map, label(LABEL, Some("false"))), &["weakening the protection"]);
-    refused(alice.replace(&config_map(&ns, "data")), &["weakening the protection"]);
+    refused(alice.replace(&config_map(&ns, "data")), &["drops the label holdfast.dev/protected=true", "in Git"]);
     refused(alice.patch(&map, label(LABEL, None).with(confirmation(&map))), &["no confirmation"]);
     paste(&alice, &alice.kubectl(&["label", "cm", "data", "-n", &ns, &format!("{LABEL}-")]).failed());
-    alice.patch(&map, label(LABEL, None)).ok();
+    let written = alice.patch(&map, label(LABEL, None)).ok();
+    // Flux removes what a manager named `kubectl…` wrote.
+    let managers = written["metadata"]["managedFields"].as_array().unwrap().iter();
+    let confirmers: Vec<_> =
+        managers.filter(|it| it.to_string().contains(CONFIRMATION)).map(|it| &it["manager"]).collect();
+    assert_eq!(confirmers, ["holdfast"]);
 }
 
 #[test]
