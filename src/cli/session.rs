@@ -132,7 +132,14 @@ impl Session {
         }
         let options = PatchParams { dry_run, field_manager: Some("holdfast".to_owned()), ..PatchParams::default() };
         let patch = Patch::Merge(serde_json::json!({ "metadata": metadata }));
-        let reply = self.send(requests(target).patch_metadata(&target.name, &options, &patch)?).await?;
+        let send = async |requests: Request| self.send(requests.patch_metadata(&target.name, &options, &patch)?).await;
+        let mut reply = send(requests(target)).await?;
+        // A CRD whose conversion webhook is gone answers only at its storage version, which discovery does not name.
+        for version in self.catalog.versions(&target.resource.name).iter().skip(1) {
+            if reply.body.as_ref().is_err_and(|status| status.code == 500) {
+                reply = send(requests_at(target, version)).await?;
+            }
+        }
         let patched: Patched = serde_json::from_slice(&reply.body.map_err(kube::Error::Api).map_err(Refused)?)?;
         Ok((from_metadata(target.resource.name.clone(), &target.resource.kind, patched.metadata), reply.warnings))
     }
@@ -190,5 +197,9 @@ impl Args {
 }
 
 fn requests(target: &Target) -> Request {
-    Request::new(DynamicObject::url_path(&target.resource.api(), target.namespace.as_deref()))
+    requests_at(target, &target.resource.version)
+}
+
+fn requests_at(target: &Target, version: &str) -> Request {
+    Request::new(DynamicObject::url_path(&target.resource.api_at(version), target.namespace.as_deref()))
 }

@@ -229,7 +229,8 @@ fn a_crd_whose_conversion_webhook_is_gone_can_be_deleted() {
         .ok();
     eventually("the new version is served", || alice.request("GET", "/apis/converted.example.com/v2", None).is_ok());
 
-    paste(&alice, &refused(alice.delete(&crd), &["Relic", name(&relic)]));
+    refused(alice.delete(&crd), &["Relic", name(&relic)]);
+    alice.holdfast(&["confirm", "crd", name(&crd), "--cascade", "--yes"]).ok();
     alice.delete(&crd).ok();
     wait_gone(&sandbox, &crd);
 }
