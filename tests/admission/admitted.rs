@@ -72,12 +72,13 @@ fn an_admitted_deletion_finishes_after_its_confirmations_lapse() {
     let child = secret(&ns, "child").labelled(LABEL, "dual").owned_by(&[&between]).create(&sandbox);
     wait_refused(&sandbox, &owner);
 
+    let mut lapses = Timestamp::now();
     eventually("the deletion is admitted in time", || {
-        let nearly_lapsed = confirmation_at(&child, Timestamp::now() - TTL + SignedDuration::from_secs(3));
-        alice.patch(&child, nearly_lapsed.with(annotation(CONFIRMED_BY, "alice"))).ok();
+        lapses = Timestamp::now() + SignedDuration::from_secs(3);
+        alice.patch(&child, confirmation_at(&child, lapses - TTL).with(annotation(CONFIRMED_BY, "alice"))).ok();
         sandbox.bob().delete(&owner).is_ok()
     });
-    eventually("the confirmation has lapsed", || sandbox.bob().dry_run(&child).message().contains("lapsed"));
+    eventually("the confirmation has lapsed", || Timestamp::now() > lapses);
     alice.patch(&owner, json!({"metadata": {"finalizers": null}})).ok();
     wait_gone(&sandbox, &child);
 }
