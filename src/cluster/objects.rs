@@ -1,4 +1,4 @@
-//! Reads objects of any resource as [`Object`]s. Only metadata crosses the wire, except for volumes and claims.
+//! Reads objects of any resource as [`Object`]s. Only metadata crosses the wire, except where [`Wire::has_body`].
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,8 +1,12 @@
 //! Turns what the API server sends into an [`Object`]. Everything that no decision reads is skipped.
 
+use std::sync::Arc;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
+use super::loose::Loose;
+use crate::model::azure::{self, AzurePlace};
 use crate::model::{Claim, GroupResource, Metadata, Object, Owner, Role, Volume, or_default, quantity};
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -15,47 +19,45 @@ pub struct Wire {
     pub status: Status,
 }
 
-/// Of a volume or a claim.
+/// Of a volume, a claim, or an object of Azure Service Operator.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     claim_ref: Option<Claim>,
     persistent_volume_reclaim_policy: Option<String>,
     volume_name: Option<String>,
-    capacity: Option<Amounts>,
-    resources: Option<Resources>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-struct Resources {
-    requests: Option<Amounts>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-struct Amounts {
-    storage: Option<String>,
+    capacity: Loose,
+    resources: Loose,
+    owner: Loose,
+    azure_name: Loose,
+    location: Loose,
+    node_resource_group: Loose,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Status {
-    phase: Option<String>,
-    capacity: Option<Amounts>,
+    capacity: Loose,
+    phase: Loose,
+    id: Loose,
+    node_resource_group: Loose,
 }
 
 impl Wire {
     /// Of any other resource, the metadata is enough.
     pub fn has_body(resource: &GroupResource) -> bool {
-        matches!(Role::of(resource), Role::Volume | Role::Claim)
+        matches!(Role::of(resource), Role::Volume | Role::Claim) || azure::is_azures(resource)
     }
 
     pub fn into_object(self, resource: &GroupResource, kind: &str) -> Object {
         let Self { metadata, spec, status } = self;
         let mut object = Object::new(resource.clone(), kind, metadata);
+        object.azure = azure::is_azures(resource).then(|| Arc::new(azure_place(&object, &spec, &status)));
         object.bound_volume = spec.volume_name.filter(|name| !name.is_empty());
-        let amounts = status.capacity.or(spec.capacity).or(spec.resources.and_then(|it| it.requests));
-        object.bytes = amounts.and_then(|it| quantity::parse(&it.storage?)).unwrap_or_default();
+        let size = status.capacity.text().or(spec.capacity.text()).or(spec.resources.text());
+        object.bytes = size.and_then(quantity::parse).unwrap_or_default();
         if object.role() == Role::Volume {
-            let released = matches!(status.phase.as_deref(), Some("Released" | "Failed"));
+            let released = matches!(status.phase.text(), Some("Released" | "Failed"));
             // A reference without a UID only reserves the volume for a claim.
             let claim = spec.claim_ref.filter(|claim| !released && !claim.uid.is_empty());
             let erases = matches!(spec.persistent_volume_reclaim_policy.as_deref(), Some("Delete" | "Recycle"));
@@ -63,6 +65,20 @@ impl Wire {
         }
         object
     }
+}
+
+fn azure_place(object: &Object, spec: &Spec, status: &Status) -> AzurePlace {
+    let (id, parent_id) = (status.id.text(), spec.owner.text());
+    let name = spec.azure_name.text().unwrap_or(object.name());
+    let is_group = object.resource.is("resources.azure.com", "resourcegroups");
+    let mut place = AzurePlace::new(id, parent_id, is_group.then_some(name));
+    if object.resource.is("containerservice.azure.com", "managedclusters") {
+        let stated = status.node_resource_group.text().or(spec.node_resource_group.text()).map(str::to_owned);
+        let default =
+            || Some(azure::default_node_group(azure::locate(id.or(parent_id)?)?.1, name, spec.location.text()?));
+        place.holds.extend(stated.or_else(default).map(|group| group.to_lowercase()));
+    }
+    place
 }
 
 pub fn from_metadata(resource: GroupResource, kind: &str, metadata: ObjectMeta) -> Object {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::policy::Policy;
 use super::{deletion, gaps, gardener, safeguards, undo, update, volume};
-use crate::model::{Change, Decision, Deletion, Facts, GroupResource, Operation, Review, Role, Route};
+use crate::model::{Change, Decision, Deletion, Facts, GroupResource, Operation, Review, Role, Route, azure};
 
 /// Whether deleting an object of this resource is allowed unseen, if it has no label and nothing hangs on it.
 /// That is nearly every deletion, and it spares them being decoded.
@@ -13,6 +13,7 @@ pub fn needs_no_look(policy: &Policy, resource: &GroupResource) -> bool {
         && policy.rules_for(resource).next().is_none()
         && !gardener::names(resource)
         && !undo::records(policy.undo(), resource)
+        && !azure::is_azures(resource)
 }
 
 /// Why a request is not judged at all.

@@ -44,7 +44,8 @@ fn of_deletion(policy: &Policy, review: &Review, deletion: Deletion, facts: &Fac
     };
     let dependents = || {
         let orphans = deletion::propagation(root, deletion) == Propagation::Orphan;
-        Vec::from_iter((!orphans || !matches!(root.role(), Role::Plain | Role::Volume)).then_some(Need::Dependents))
+        let has_contents = !matches!(root.role(), Role::Plain | Role::Volume) || root.azure.is_some();
+        Vec::from_iter((!orphans || has_contents).then_some(Need::Dependents))
     };
     let co_owners = || {
         // Another owner can save a dependent, but not from its namespace's deletion.
@@ -59,7 +60,7 @@ fn of_deletion(policy: &Policy, review: &Review, deletion: Deletion, facts: &Fac
         Vec::from_iter(matters.then(|| Need::Admitted(root.uid().to_owned())))
     };
     let above = || if facts.admitted.is_empty() { Vec::new() } else { ancestors(graph, root) };
-    let rules = || namespaces(policy, graph.objects());
+    let rules = || [namespaces(policy, graph.objects()), azure_defaults(facts)].concat();
     let claims = || claims(graph);
     let protection: &Stages =
         &[&collection, &installation, &contents, &claims, &dependents, &co_owners, &rules, &admission, &above];
@@ -112,6 +113,14 @@ fn ancestors(graph: &Graph, object: &Object) -> Vec<Need> {
 fn claims(graph: &Graph) -> Vec<Need> {
     let claims = graph.objects().filter_map(|object| object.claim_as_parent());
     claims.filter(|claim| !graph.knows(&claim.owner.uid)).map(Need::Claim).collect()
+}
+
+/// The namespaces whose annotation says whether Azure loses a resource, if anything protected could go with one.
+fn azure_defaults(facts: &Facts) -> Vec<Need> {
+    let graph = &facts.graph;
+    let unstated = graph.objects().filter(|it| it.azure.is_some() && it.metadata.annotations.stays_in_azure.is_none());
+    let unknown = unstated.filter(|it| facts.strictest_dependent.is_some() && graph.namespace_of(it).is_none());
+    unknown.filter_map(|it| Some(Need::Namespace(it.namespace()?.to_owned()))).collect()
 }
 
 /// The namespaces whose labels have a say in the protection of `objects`.

@@ -16,7 +16,7 @@ use crate::cluster::backoff::Backoff;
 use crate::cluster::client::{describe, status_code};
 use crate::cluster::discovery::{Catalog, Resource};
 use crate::guard::{Shape, is_high_churn};
-use crate::model::{GroupResource, Role, Safeguard};
+use crate::model::{GroupResource, Role, Safeguard, azure};
 
 const CONCURRENT_LISTINGS: usize = 8;
 /// Discovery trails a CRD's events, so it is repeated at growing gaps after each.
@@ -140,6 +140,7 @@ impl Follower {
     fn breadth(&self, resource: &Resource) -> Breadth {
         let whole = matches!(Role::of(&resource.name), Role::Namespace | Role::Volume)
             || defines_apis(resource)
+            || azure::is_operated(&resource.name, &resource.version)
             || self.ancestors.contains(&resource.name)
             || self.shared.policy.rules_for(&resource.name).next().is_some()
             || resource.name.is("", "nodes")

@@ -1,13 +1,14 @@
 //! The objects that a deletion could reach on its way to something protected, and the edges between them.
 //!
-//! An entry is kept for its own sake (it may be protected, is an owned namespace, CRD, Node or bound volume, or may
-//! hold up a Helm uninstall) or for its dependents'.
+//! An entry is kept for its own sake (it may be protected, is an owned namespace, CRD, Node or bound volume, lies in
+//! Azure, or may hold up a Helm uninstall) or for its dependents'.
 //! A parent that an entry names and no watch has shown yet is *missing* until it is read.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::cluster::discovery::Resource;
+use crate::model::azure::AzurePlace;
 use crate::model::{GroupResource, Mode, Object, Owner, Parent, Release, Role};
 
 type Uid = Arc<str>;
@@ -52,6 +53,7 @@ struct Entry {
     release: Option<Arc<Release>>,
     /// It is part of that release, and its deletion may be refused.
     may_hold_release: bool,
+    azure: Option<Arc<AzurePlace>>,
     /// The listing during or after which it was last seen.
     listing: u32,
 }
@@ -71,7 +73,8 @@ impl Entry {
     }
 
     fn is_kept_for_itself(&self) -> bool {
-        self.may_block.is_some() || self.may_hold_release || self.is_container() || self.is_owned_node()
+        let leads_on = self.is_container() || self.is_owned_node() || self.azure.is_some();
+        self.may_block.is_some() || self.may_hold_release || leads_on
     }
 }
 
@@ -161,7 +164,7 @@ impl Index {
         self.missing.remove(object.uid());
         let leads_on = matches!(object.role(), Role::Namespace | Role::Definition) || object.claim().is_some();
         let owned = (leads_on || object.is_node()) && !object.metadata.owners.is_empty();
-        if !(may_block.is_some() || may_hold_release || owned || self.has_dependents(object.uid())) {
+        if !(may_block.is_some() || may_hold_release || owned || object.azure.is_some() || self.has_dependents(object.uid())) {
             self.remove_entry(object.uid());
             return false;
         }
@@ -188,9 +191,9 @@ impl Index {
             members.or_default().insert(uid.clone());
             shared
         });
-        let listing = self.listing;
+        let (azure, listing) = (object.azure.clone(), self.listing);
         let entry =
-            Entry { pointer, parents: parents.as_slice().into(), may_block, release, may_hold_release, listing };
+            Entry { pointer, parents: parents.as_slice().into(), may_block, release, may_hold_release, azure, listing };
         self.entries.insert(uid.clone(), Box::new(entry));
         if let Some(earlier) = earlier {
             let dropped = earlier.parents.into_iter().filter(|parent| !parents.contains(parent));
@@ -291,25 +294,31 @@ impl Index {
 
     /// Everything that deleting `roots` could reach, by UID.
     fn below<'a>(&self, roots: impl IntoIterator<Item = &'a Object>) -> HashMap<&str, &Entry> {
-        let mut frontier: Vec<_> = roots.into_iter().map(|it| (it.uid(), it.role(), it.name())).collect();
+        let mut frontier: Vec<_> = roots.into_iter().map(|it| (it.uid(), it.role(), &it.azure, it.name())).collect();
         let mut reached: HashMap<&str, &Entry> = HashMap::new();
         while !frontier.is_empty() {
             let owned = frontier.iter().filter_map(|(uid, ..)| self.dependents.get(*uid)).flatten();
             let mut next: Vec<_> = owned.filter_map(|uid| self.entries.get(uid).map(Box::as_ref)).collect();
 
-            let named = |wanted| frontier.iter().filter(move |(_, role, _)| *role == wanted).map(|(.., name)| *name);
+            let named = |wanted| frontier.iter().filter(move |(_, role, ..)| *role == wanted).map(|(.., name)| *name);
             let namespaces: HashSet<_> = named(Role::Namespace).collect();
             let defined: HashSet<_> = named(Role::Definition).map(GroupResource::from_name).collect();
-            if !namespaces.is_empty() || !defined.is_empty() {
+            let places = frontier.iter().filter_map(|(_, _, azure, _)| azure.as_ref());
+            let in_azure: HashSet<_> = places.flat_map(|place| &place.holds).collect();
+            if !namespaces.is_empty() || !defined.is_empty() || !in_azure.is_empty() {
                 next.extend(self.entries.values().map(Box::as_ref).filter(|entry| {
-                    // Only a claim leads out of a namespace, so other ancestors in one add nothing.
+                    // Only a claim or an Azure resource leads out of a namespace, so other ancestors in one add nothing.
                     let inside = entry.pointer.namespace.as_deref().is_some_and(|it| namespaces.contains(it));
-                    inside && (entry.may_block.is_some() || entry.role() == Role::Claim)
+                    inside && (entry.may_block.is_some() || entry.role() == Role::Claim || entry.azure.is_some())
                         || defined.contains(&entry.pointer.resource.name)
+                        || entry.azure.iter().flat_map(|place| &place.lies_in).any(|path| in_azure.contains(path))
                 }));
             }
             next.retain(|entry| reached.insert(&entry.pointer.uid, entry).is_none());
-            frontier = next.iter().map(|entry| (&*entry.pointer.uid, entry.role(), &*entry.pointer.name)).collect();
+            frontier = next
+                .iter()
+                .map(|entry| (&*entry.pointer.uid, entry.role(), &entry.azure, &*entry.pointer.name))
+                .collect();
         }
         reached
     }
@@ -334,7 +343,8 @@ impl Index {
 
         let mut reach = Reach { leaves: Vec::new(), branches: Vec::new(), strictest };
         for entry in reached.into_values() {
-            let is_leaf = entry.role() == Role::Plain && !self.has_dependents(&entry.pointer.uid);
+            let is_leaf =
+                entry.role() == Role::Plain && entry.azure.is_none() && !self.has_dependents(&entry.pointer.uid);
             if is_leaf { &mut reach.leaves } else { &mut reach.branches }.push(entry.pointer.clone());
         }
         Some(reach)

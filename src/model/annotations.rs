@@ -18,6 +18,8 @@ pub struct Annotations {
     pub confirmation: Option<String>,
     pub confirmed_by: Option<String>,
     pub gardener_confirmation: Option<String>,
+    /// Whether Azure Service Operator leaves the resource in Azure when its object is deleted, if that is stated.
+    pub stays_in_azure: Option<bool>,
     /// The key of the largest annotation, if together they may leave no room for a confirmation.
     pub crowded_by: Option<String>,
     /// A key that was probably meant to be the label.
@@ -31,6 +33,7 @@ impl Annotations {
     pub const CONFIRMATION: &str = "holdfast.dev/confirm-deletion";
     pub const CONFIRMED_BY: &str = "holdfast.dev/confirmed-by";
     pub const GARDENER_CONFIRMATION: &str = "confirmation.gardener.cloud/deletion";
+    pub const AZURE_POLICY: &str = "serviceoperator.azure.com/reconcile-policy";
 }
 
 impl From<BTreeMap<String, String>> for Annotations {
@@ -41,7 +44,9 @@ impl From<BTreeMap<String, String>> for Annotations {
         let crowded_by = largest.map(|(key, _)| key.clone());
         let kept = all.get("helm.sh/resource-policy").is_some_and(|it| it.trim().eq_ignore_ascii_case("keep"));
         let release = all.remove(Release::NAMESPACE).zip(all.remove(Release::NAME)).filter(|_| !kept);
+        let azure_policy = all.get(Self::AZURE_POLICY).filter(|policy| !policy.is_empty());
         Self {
+            stays_in_azure: azure_policy.map(|policy| matches!(policy.as_str(), "skip" | "detach-on-delete")),
             crowded_by,
             lookalike: all.keys().find(|key| resembles_the_label(key)).cloned(),
             release: release.and_then(|(namespace, name)| Release::new(namespace, name)).map(Arc::new),

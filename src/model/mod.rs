@@ -5,6 +5,7 @@
 
 mod actor;
 mod annotations;
+pub mod azure;
 mod decision;
 mod facts;
 mod graph;

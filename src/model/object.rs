@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use super::annotations::Annotations;
+use super::azure::AzurePlace;
 use super::json::or_default;
 use super::resource::GroupResource;
 
@@ -23,6 +25,8 @@ pub struct Object {
     pub bound_volume: Option<String>,
     /// The size of a volume or a claim.
     pub bytes: u64,
+    /// Set for an object of Azure Service Operator.
+    pub azure: Option<Arc<AzurePlace>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -112,7 +116,7 @@ impl Role {
 
 impl Object {
     pub fn new(resource: GroupResource, kind: &str, metadata: Metadata) -> Self {
-        Self { resource, kind: kind.to_owned(), metadata, volume: None, bound_volume: None, bytes: 0 }
+        Self { resource, kind: kind.to_owned(), metadata, volume: None, bound_volume: None, bytes: 0, azure: None }
     }
 
     pub fn role(&self) -> Role {

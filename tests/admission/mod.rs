@@ -1,6 +1,7 @@
 //! Admission, through the real API server and its real controllers.
 
 mod admitted;
+mod azure;
 mod cascades;
 mod churn;
 mod crowds;

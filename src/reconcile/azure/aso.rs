@@ -7,9 +7,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::controller::{Kind, View};
-use crate::model::GroupResource;
+use crate::model::azure::{default_node_group, locate};
+use crate::model::{Annotations, GroupResource};
 
-pub const POLICY: &str = "serviceoperator.azure.com/reconcile-policy";
+pub const POLICY: &str = Annotations::AZURE_POLICY;
 pub const CREDENTIAL: &str = "serviceoperator.azure.com/credential-from";
 /// CAPZ's keys, so that a cluster can pass between CAPZ and Holdfast at any time.
 pub const PRE_PAUSE_POLICY: &str = "sigs.k8s.io/cluster-api-provider-azure-pre-pause-reconcile-policy";
@@ -168,16 +169,6 @@ pub struct Condition {
     pub message: String,
 }
 
-/// The subscription and the group in `/subscriptions/S/resourceGroups/G/...`.
-pub fn locate(arm_id: &str) -> Option<(&str, &str)> {
-    match arm_id.splitn(6, '/').collect::<Vec<_>>()[..] {
-        ["", _, subscription, groups, group, ..] if groups.eq_ignore_ascii_case("resourceGroups") => {
-            Some((subscription, group))
-        }
-        _ => None,
-    }
-}
-
 impl AsoObject {
     pub fn is(&self, kind: &Kind) -> bool {
         self.kind == kind.kind && GroupResource::group_of(&self.api_version) == kind.group
@@ -210,7 +201,7 @@ impl AsoObject {
         }
         let stated = self.status.node_resource_group.as_ref().or(self.spec.node_resource_group.as_ref());
         stated.cloned().or_else(|| {
-            Some(format!("MC_{}_{}_{}", self.groups().next()?, self.azure_name(), self.spec.location.as_ref()?))
+            Some(default_node_group(self.groups().next()?, self.azure_name(), self.spec.location.as_ref()?))
         })
     }
 
@@ -264,15 +255,6 @@ impl std::fmt::Display for AsoObject {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn an_id_gives_its_subscription_and_group() {
-        assert_eq!(locate("/subscriptions/s/resourcegroups/G"), Some(("s", "G")));
-        assert_eq!(locate("/subscriptions/s/resourceGroups/g/providers/Microsoft.Sql/servers/db"), Some(("s", "g")));
-        for id in ["", "/subscriptions/s", "/subscriptions/s/providers/Microsoft.Authorization/roleAssignments/r"] {
-            assert_eq!(locate(id), None);
-        }
-    }
 
     #[test]
     fn tags_of_another_shape_read_as_none() {

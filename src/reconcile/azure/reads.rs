@@ -27,6 +27,7 @@ use crate::controller::malformed::Malformed;
 use crate::controller::shared::SharedRead;
 use crate::controller::view::Body;
 use crate::controller::{ApiError, Cache, Key, Objects, Task, View};
+use crate::model::azure::is_operated;
 use crate::model::syntax;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -223,7 +224,7 @@ impl Sources {
             watched.any(|watched| watched.group == kind.group && watched.kind == kind.kind)
         };
         let catalog = self.task.catalog(max_age).await?;
-        let kinds = catalog.resources.iter().filter(|it| is_operated(&it.name.group, &it.version)).map(|it| it.api());
+        let kinds = catalog.resources.iter().filter(|it| is_operated(&it.name, &it.version)).map(|it| it.api());
         Ok(kinds.filter(|kind| !is_watched(kind)).map(|kind| self.task.objects(kind)).collect())
     }
 
@@ -272,11 +273,6 @@ impl Sources {
     }
 }
 
-/// The operator names its versions after Azure's, by date. AKS's own add-ons under `azure.com` do not.
-fn is_operated(group: &str, version: &str) -> bool {
-    group.ends_with(".azure.com") && version.split(|c: char| !c.is_ascii_digit()).any(|run| run.len() == 8)
-}
-
 fn cached<'a, T: Body>(kinds: &'a [Indexed<T>], link: &'a Key) -> impl Iterator<Item = Arc<View<T>>> {
     kinds
         .iter()
@@ -300,18 +296,4 @@ async fn list_all<T: Body>(
         listing.objects
     });
     Ok(lists.collect())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_operators_kinds_are_told_from_other_kinds_of_azure() {
-        for version in ["v1api20230101", "v1api20211101storage", "v1beta20200601", "v20250301"] {
-            assert!(is_operated("storage.azure.com", version), "{version}");
-        }
-        assert!(!is_operated("acn.azure.com", "v1alpha"));
-        assert!(!is_operated("example.com", "v1api20230101"));
-    }
 }

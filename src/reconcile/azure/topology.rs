@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::aso::{self, AKS, AsoObject, GROUP, NETWORK, SUBNET};
 use super::cluster::{Cluster, same_name};
 use crate::controller::{Key, Kind};
+use crate::model::azure::locate;
 
 /// Positions in a list, by key.
 type Positions<K> = HashMap<K, Vec<usize>>;
@@ -29,7 +30,7 @@ fn may_match(a: &str, b: &str) -> bool {
 }
 
 fn subscription_of<'a>(cluster: &'a Cluster, resource: &'a AsoObject) -> &'a str {
-    let located = resource.status.id.as_deref().and_then(aso::locate);
+    let located = resource.status.id.as_deref().and_then(locate);
     located.map_or(cluster.spec.subscription.as_str(), |(subscription, _)| subscription)
 }
 
@@ -96,10 +97,10 @@ impl Topology {
         let named = named.filter(move |child| self.may_be_parent(parent, child));
 
         let id = parent.status.id.as_deref().unwrap_or_default();
-        let (subscription, located) = aso::locate(id).unwrap_or_default();
+        let (subscription, located) = locate(id).unwrap_or_default();
         let group = if parent.is(&GROUP) { parent.azure_name() } else { located };
         let prefix = format!("{id}/").to_lowercase();
-        let lies_inside = move |id: &str| match aso::locate(id) {
+        let lies_inside = move |id: &str| match locate(id) {
             Some((other, _)) if parent.is(&GROUP) => may_match(subscription, other),
             _ => format!("{id}/").to_lowercase().starts_with(&prefix),
         };
@@ -109,7 +110,7 @@ impl Topology {
         let beside_nodes =
             self.node_groups(parent).flat_map(move |group| self.at(self.by_group.get(&group.to_lowercase())));
         let beside_nodes = beside_nodes.filter(move |child| {
-            let (theirs, _) = child.ids().find_map(aso::locate).unwrap_or_default();
+            let (theirs, _) = child.ids().find_map(locate).unwrap_or_default();
             may_match(subscription, theirs)
         });
         named.chain(addressed).chain(beside_nodes)
@@ -158,7 +159,7 @@ impl Topology {
 
     /// Names another cluster, or another ResourceGroup object, that depends on the same Azure resource.
     pub fn sharer(&self, cluster: &Cluster, resource: &AsoObject) -> Option<String> {
-        let located = resource.status.id.as_deref().and_then(aso::locate);
+        let located = resource.status.id.as_deref().and_then(locate);
         let subscription = subscription_of(cluster, resource);
         if resource.is(&GROUP) {
             let other = self.others_using(cluster, subscription, resource.azure_name()).next();
@@ -193,7 +194,7 @@ impl Topology {
     fn twins<'a>(&'a self, cluster: &'a Cluster, group: &'a AsoObject) -> impl Iterator<Item = &'a AsoObject> {
         let namesakes = group.is(&GROUP).then(|| self.by_group.get(&group.azure_name().to_lowercase())).flatten();
         self.at(namesakes).filter(move |other| {
-            let (theirs, _) = other.status.id.as_deref().and_then(aso::locate).unwrap_or_default();
+            let (theirs, _) = other.status.id.as_deref().and_then(locate).unwrap_or_default();
             other.is(&GROUP) && other.uid() != group.uid() && may_match(subscription_of(cluster, group), theirs)
         })
     }
