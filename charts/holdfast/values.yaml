@@ -86,6 +86,11 @@ safeguards:
   # Any of crds-in-use, namespaces-with-data, bound-volumes, owners-of-infrastructure and holdfast.
   except: []
 
+otherCluster:
+  # A Secret with the key `kubeconfig`. The reconcilers then work on that cluster, and the webhook stays in this one.
+  # See docs/reconcilers/README.md for the rights that they need there.
+  kubeconfigSecret: ""
+
 image:
   # Push the image that `make dist` writes, and name it here.
   repository: holdfast

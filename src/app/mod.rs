@@ -5,6 +5,7 @@
 //! contains their failures, and only the death of the election itself reaches this far.
 
 pub mod logs;
+mod other_cluster;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -61,6 +62,8 @@ pub struct Settings {
     pub name: String,
     pub identity: String,
     pub lease_duration: Duration,
+    /// Of the cluster that the reconcilers work on, if that is another.
+    pub reconciler_kubeconfig: Option<PathBuf>,
     pub shutdown_delay: Duration,
 }
 
@@ -107,7 +110,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         "Kubernetes Events lost to a full queue or a failed write",
         Counter::default(),
     );
-    let (events, publisher) = Events::new(client.clone(), identity, dropped);
+    let (events, publisher) = Events::new(client.clone(), identity, dropped.clone());
     let store = Store { client: client.clone(), namespace: installation.namespace.clone() };
     let (recorder, writer) =
         config.undo.enabled.then(|| Recorder::new(store.clone(), config.undo.clone(), &metrics)).unzip();
@@ -122,8 +125,17 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
             identity: identity.clone(),
             lease_duration: settings.lease_duration,
         };
-        let (mut reconcilers, stop) =
-            (reconcile::enabled(config.reconcilers.clone(), &reviewer), life.shutdown.leaving.clone());
+        let start_events = |parts: &mut Parts, client| {
+            let (events, publisher) = Events::new(client, identity, dropped);
+            parts.spawn(EVENTS, publisher.run(life.drained.clone()).map(Ok));
+            events
+        };
+        let enabled = config.reconcilers.clone();
+        let mut reconcilers = match settings.reconciler_kubeconfig.clone().filter(|_| enabled.any_enabled()) {
+            Some(path) => other_cluster::reconcilers(path, enabled, policy.clone(), &mut parts, start_events).await,
+            None => reconcile::enabled(enabled, &reviewer),
+        };
+        let stop = life.shutdown.leaving.clone();
         reconcilers.extend(recorder.as_ref().map(Recorder::upkeep));
         match writer {
             Some(writer) => parts.spawn(RECORDS, writer.run(identity.clone(), life.drained.clone()).map(Ok)),

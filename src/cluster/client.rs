@@ -13,13 +13,14 @@ use super::connections::Connections;
 use super::token::Bearer;
 
 /// Connects with `KUBECONFIG` or the Pod's ServiceAccount.
-///
+pub async fn connect() -> anyhow::Result<Client> {
+    from_config(Config::infer().await.map_err(|error| anyhow!("cannot find the cluster: {}", first_line(&error)))?)
+}
+
 /// kube's own client speaks HTTP/1.1, at one TLS connection per watch, and never notices a dead
 /// one. This one shares HTTP/2 connections and pings them. It does not retry and has no read
 /// timeout: callers use [`within`].
-pub async fn connect() -> anyhow::Result<Client> {
-    let mut config =
-        Config::infer().await.map_err(|error| anyhow!("cannot find the cluster: {}", first_line(&error)))?;
+pub fn from_config(mut config: Config) -> anyhow::Result<Client> {
     let bearer = Bearer::take_file(&mut config.auth_info)?.map(std::sync::Arc::new);
 
     let mut tcp = HttpConnector::new();

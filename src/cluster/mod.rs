@@ -6,6 +6,7 @@ pub mod client;
 mod connections;
 pub mod discovery;
 pub mod events;
+pub mod kubeconfig;
 mod loose;
 pub mod objects;
 pub mod pages;

@@ -23,6 +23,11 @@ impl Reconcilers {
     pub fn any_enabled(&self) -> bool {
         self.quota_expiry.enabled || self.aws_gc.enabled || self.azure_groups.enabled || self.deploy_items.enabled
     }
+
+    /// Whether one that is enabled needs the inventory.
+    pub fn ask_what_is_protected(&self) -> bool {
+        self.quota_expiry.enabled || self.azure_groups.enabled
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -6,10 +6,9 @@ use kube::Client;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::apis::Discovery;
 use super::lease::{Candidate, Election};
 use super::metrics::Instruments;
-use super::task::{Reconciler, Task};
+use super::task::{ClusterAccess, Reconciler, Task};
 use crate::cluster::events::Events;
 use crate::server::metrics::Metrics;
 
@@ -27,15 +26,14 @@ pub async fn run(
         return;
     }
     let instruments = Arc::new(Instruments::new(metrics));
-    let discovery = Arc::new(Discovery::new(client.clone()));
-    let mut candidate = Candidate::new(client.clone(), election);
+    let home = ClusterAccess::new(client.clone(), events);
+    let mut candidate = Candidate::new(client, election);
     while let Some(tenure) = stop.run_until_cancelled(candidate.acquire()).await {
         tracing::info!("started leading");
         instruments.leader.set(1);
         let mut running = JoinSet::new();
         for reconciler in &reconcilers {
-            let (client, events, tenure) = (client.clone(), events.clone(), tenure.clone());
-            let task = Task::new(reconciler, client, events, instruments.clone(), discovery.clone(), tenure);
+            let task = Task::new(reconciler, &home, instruments.clone(), tenure.clone());
             running.spawn(task.supervise(reconciler.clone()));
         }
         stop.run_until_cancelled(candidate.hold(&tenure)).await;

@@ -62,5 +62,5 @@ pub use self::objects::Objects;
 pub use self::orphaning::Orphanings;
 pub use self::pass::{Failure, Pass};
 pub use self::passes::Controller;
-pub use self::task::{Reconciler, Task};
+pub use self::task::{ClusterAccess, Reconciler, Task};
 pub use self::view::View;

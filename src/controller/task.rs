@@ -30,12 +30,28 @@ const HEALTHY_RUN: Duration = Duration::from_secs(60);
 
 type Discovered = (Kind<'static>, Option<ApiResource>);
 
+/// The cluster that a reconciler works on.
+#[derive(Clone)]
+pub struct ClusterAccess {
+    client: Client,
+    events: Events,
+    discovery: Arc<Discovery>,
+}
+
+impl ClusterAccess {
+    pub fn new(client: Client, events: Events) -> Self {
+        Self { discovery: Arc::new(Discovery::new(client.clone())), client, events }
+    }
+}
+
 /// An enabled reconciler with its settings.
 #[derive(Clone)]
 pub struct Reconciler {
     /// Its key in the configuration, and its label in logs and metrics.
     name: &'static str,
     dry_run: bool,
+    /// Set if it does not work on the cluster that has the Lease.
+    elsewhere: Option<ClusterAccess>,
     run: Arc<dyn Fn(Task) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync>,
 }
 
@@ -45,7 +61,11 @@ impl Reconciler {
         S: Clone + Send + Sync + 'static,
         F: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
-        Self { name, dry_run, run: Arc::new(move |task| run(task, settings.clone()).boxed()) }
+        Self { name, dry_run, elsewhere: None, run: Arc::new(move |task| run(task, settings.clone()).boxed()) }
+    }
+
+    pub fn against(self, cluster: ClusterAccess) -> Self {
+        Self { elsewhere: Some(cluster), ..self }
     }
 }
 
@@ -66,13 +86,12 @@ pub struct Task {
 impl Task {
     pub(super) fn new(
         reconciler: &Reconciler,
-        client: Client,
-        events: Events,
+        home: &ClusterAccess,
         instruments: Arc<Instruments>,
-        discovery: Arc<Discovery>,
         tenure: Tenure,
     ) -> Self {
         let Reconciler { name, dry_run, .. } = *reconciler;
+        let ClusterAccess { client, events, discovery } = reconciler.elsewhere.as_ref().unwrap_or(home).clone();
         let warnings = Warnings::new(events);
         Self { name, dry_run, client, warnings, instruments, discovery, tenure, followed: Arc::default() }
     }

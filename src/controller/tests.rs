@@ -14,7 +14,6 @@ use prometheus_client::metrics::gauge::Gauge;
 use serde_json::{Map, Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::apis::Discovery;
 use super::lease::Tenure;
 use super::metrics::Instruments;
 use super::*;
@@ -92,8 +91,8 @@ impl Cluster {
         let (client, metrics) = (kube::Client::new(service, "default"), Metrics::default());
         let (events, publisher) = Events::new(client.clone(), "test", Default::default());
         let instruments = Arc::new(Instruments::new(metrics.clone()));
-        let (discovery, tenure) = (Arc::new(Discovery::new(client.clone())), Tenure::until(Instant::now() + tenure));
-        let task = Task::new(reconciler, client, events, instruments, discovery, tenure);
+        let tenure = Tenure::until(Instant::now() + tenure);
+        let task = Task::new(reconciler, &ClusterAccess::new(client, events), instruments, tenure);
         Self { task, metrics, writes, publisher: Mutex::new(Some(publisher)) }
     }
 

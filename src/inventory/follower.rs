@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
+use tracing::Instrument;
 
 use super::health::{DISCOVERY, EVERYTHING};
 use super::index::Pointer;
@@ -172,7 +173,8 @@ impl Follower {
         for (name, (resource, breadth)) in wanted {
             if !self.watches.contains_key(name) {
                 let watch = Arc::new(Watch::new(resource.clone(), breadth));
-                let task = self.tasks.spawn(watch.clone().run(self.shared.clone(), self.listings.clone()));
+                let task =
+                    self.tasks.spawn(watch.clone().run(self.shared.clone(), self.listings.clone()).in_current_span());
                 self.watches.insert(name.clone(), (watch, task));
             }
         }

@@ -164,7 +164,12 @@ impl Index {
         self.missing.remove(object.uid());
         let leads_on = matches!(object.role(), Role::Namespace | Role::Definition) || object.claim().is_some();
         let owned = (leads_on || object.is_node()) && !object.metadata.owners.is_empty();
-        if !(may_block.is_some() || may_hold_release || owned || object.azure.is_some() || self.has_dependents(object.uid())) {
+        if !(may_block.is_some()
+            || may_hold_release
+            || owned
+            || object.azure.is_some()
+            || self.has_dependents(object.uid()))
+        {
             self.remove_entry(object.uid());
             return false;
         }

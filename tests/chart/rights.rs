@@ -5,14 +5,19 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{items, rendered};
+use crate::sandbox::{merged, parse_yaml};
 
 const RECONCILERS: [&str; 4] = ["quotaExpiry", "awsGC", "azureGroups", "deployItems"];
 
 /// Every right as `verb plural.group`, followed by `/name` if it is limited to one object.
 fn rights(values: Value) -> BTreeSet<String> {
+    granted_by(&rendered(values))
+}
+
+fn granted_by(manifest: &[Value]) -> BTreeSet<String> {
     let texts = |list: &Value| items(list).map(|text| text.as_str().unwrap().to_owned()).collect::<Vec<_>>();
     let mut rights = BTreeSet::new();
-    for rule in rendered(values).iter().flat_map(|object| items(&object["rules"])) {
+    for rule in manifest.iter().flat_map(|object| items(&object["rules"])) {
         let names: String = texts(&rule["resourceNames"]).iter().map(|name| format!("/{name}")).collect();
         for group in texts(&rule["apiGroups"]) {
             for resource in texts(&rule["resources"]) {
@@ -92,5 +97,20 @@ fn a_reconciler_in_dry_run_can_write_only_the_lease() {
             ["create leases.coordination.k8s.io", "update leases.coordination.k8s.io/holdfast"],
             "{name}"
         );
+    }
+}
+
+#[test]
+fn against_another_cluster_a_reconcilers_rights_move_there_and_only_the_lease_stays() {
+    let default = rights(json!({}));
+    for name in RECONCILERS {
+        let values = json!({"reconcilers": {name: {"enabled": true, "namespaces": ["a", "b"]}}});
+        let split = rendered(merged(values.clone(), json!({"otherCluster": {"kubeconfigSecret": "garden"}})));
+        let there = parse_yaml(split.iter().find_map(|object| object["data"]["rights"].as_str()).unwrap());
+        let (here, there) = (granted_by(&split), granted_by(&there));
+        assert!(here.difference(&default).all(|right| right.contains("leases")), "{name}: {here:?}");
+        let moved = &rights(values) - &here;
+        assert!(!moved.is_empty() && moved.is_subset(&there), "{name}: {there:?}");
+        assert!(there.iter().all(|right| !right.contains("webhook") && !right.contains("leases")), "{name}: {there:?}");
     }
 }

@@ -38,12 +38,18 @@ pub fn shared() -> Shared {
 
 /// A garden with the chart installed and no replica started.
 pub fn installed(values: Value) -> Sandbox {
+    let sandbox = bare();
+    sandbox.release(Helm::V4).install(&merged(enabled(json!({})), values)).ok();
+    sandbox
+}
+
+/// A garden without Holdfast.
+pub fn bare() -> Sandbox {
     let sandbox = Sandbox::bare();
     sandbox.install_crds(&[core_crds(), vec![security_crd()]].concat());
     let confirmed = format!("oldObject.metadata.?annotations[?'{CONFIRMATION}'].orValue('') in ['true', 'True']");
     let message = format!("must have a \"{CONFIRMATION}\" annotation to delete");
     admit_only(&sandbox, "deletion-confirmation", "DELETE", json!({}), &confirmed, &message);
-    sandbox.release(Helm::V4).install(&merged(enabled(json!({})), values)).ok();
     sandbox
 }
 

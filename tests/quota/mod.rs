@@ -3,6 +3,7 @@
 mod expiry;
 mod garden;
 mod leadership;
+mod other_cluster;
 mod refusals;
 mod rollout;
 mod slips;

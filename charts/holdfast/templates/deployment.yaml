@@ -1,4 +1,5 @@
 {{- $certificateFiles := ne .Values.tls.mode "self-managed" }}
+{{- $kubeconfigSecret := (.Values.otherCluster).kubeconfigSecret }}
 {{- $webhookPort := (.Values.ports).webhook | default 9443 | int }}
 {{- $metricsPort := (.Values.ports).metrics | default 8080 | int }}
 {{- if eq $webhookPort $metricsPort }}{{ fail "ports.webhook and ports.metrics must differ" }}{{ end }}
@@ -93,6 +94,9 @@ spec:
             {{- if .Values.tls.clientCA }}
             - --client-ca=/etc/holdfast/config/client-ca.crt
             {{- end }}
+            {{- if $kubeconfigSecret }}
+            - --reconciler-kubeconfig=/etc/holdfast/other-cluster/kubeconfig
+            {{- end }}
             - --log-level={{ .Values.log.level }}
             - --log-format={{ .Values.log.format }}
             {{- with .Values.extraArgs }}
@@ -139,6 +143,11 @@ spec:
               mountPath: /etc/holdfast/tls
               readOnly: true
             {{- end }}
+            {{- if $kubeconfigSecret }}
+            - name: other-cluster
+              mountPath: /etc/holdfast/other-cluster
+              readOnly: true
+            {{- end }}
       volumes:
         - name: config
           configMap:
@@ -147,4 +156,11 @@ spec:
         - name: tls
           secret:
             secretName: {{ include "holdfast.tlsSecretName" . | quote }}
+        {{- end }}
+        {{- with $kubeconfigSecret }}
+        - name: other-cluster
+          secret:
+            secretName: {{ quote . }}
+            # Without it the reconcilers wait, and the webhook must still start.
+            optional: true
         {{- end }}

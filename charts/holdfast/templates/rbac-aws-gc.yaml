@@ -53,7 +53,7 @@
 {{ include "holdfast.splitRbac" (dict "root" $ "name" "aws-gc" "namespaces" .namespaces "everywhere" $everywhere "scoped" $scoped) }}
 
 {{- /* A Role in a missing namespace would fail the installation. `helm template` sees no namespace at all. */}}
-{{- $missing := and (lookup "v1" "Namespace" "" "kube-system") (not (lookup "v1" "Namespace" "" .identityNamespace)) }}
+{{- $missing := and (not (hasKey $ "Elsewhere")) (lookup "v1" "Namespace" "" "kube-system") (not (lookup "v1" "Namespace" "" .identityNamespace)) }}
 {{- if or (not $missing) (eq .identityNamespace $.Release.Namespace) }}
 {{ include "holdfast.namespacedRbac" (dict "root" $ "name" "aws-gc" "namespace" .identityNamespace "rules" (include "holdfast.awsGCSecretRules" .)) }}
 {{- end }}

@@ -30,7 +30,7 @@
 {{- end }}
 
 {{- with (.Values.reconcilers).deployItems }}
-{{- if .enabled }}
+{{- if and .enabled (not ($.Values.otherCluster).kubeconfigSecret) }}
 {{ include "holdfast.scopedRbac" (dict "root" $ "name" "deploy-items" "namespaces" .namespaces "rules" (include "holdfast.deployItemsRules" .)) }}
 {{- end }}
 {{- end }}

@@ -23,7 +23,7 @@
 {{- end }}
 
 {{- with (.Values.reconcilers).quotaExpiry }}
-{{- if .enabled }}
+{{- if and .enabled (not ($.Values.otherCluster).kubeconfigSecret) }}
 {{- $shoots := include "holdfast.shootRules" . }}
 {{- $everywhere := include "holdfast.quotaRules" . }}
 {{- if .namespaces }}

@@ -53,6 +53,9 @@ pub struct Args {
     #[arg(long, env = "HOLDFAST_LEASE_DURATION", value_name = "DURATION", default_value = "15s")]
     #[arg(value_parser = between("1s", "1h"))]
     lease_duration: Duration,
+    /// Run the reconcilers against the cluster of this kubeconfig; reloaded when it changes
+    #[arg(long, env = "HOLDFAST_RECONCILER_KUBECONFIG", value_name = "FILE")]
+    reconciler_kubeconfig: Option<PathBuf>,
     /// How long to keep serving after SIGTERM, while the Service's endpoints move
     #[arg(long, env = "HOLDFAST_SHUTDOWN_DELAY", value_name = "DURATION", default_value = "5s")]
     #[arg(value_parser = between("0s", "1h"))]
@@ -81,6 +84,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         name: args.name,
         identity: args.identity.unwrap_or_else(process_identity),
         lease_duration: args.lease_duration.unsigned(),
+        reconciler_kubeconfig: args.reconciler_kubeconfig,
         shutdown_delay: args.shutdown_delay.unsigned(),
     })
     .await?;
