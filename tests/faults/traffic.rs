@@ -33,13 +33,18 @@ impl Traffic {
 
     /// Repeats `round`, which panics if a request fails.
     pub fn add(&mut self, round: impl Fn() + Send + 'static) {
+        self.add_paced(Duration::from_millis(25), round);
+    }
+
+    /// The same, with this pause between rounds.
+    pub fn add_paced(&mut self, pause: Duration, round: impl Fn() + Send + 'static) {
         let (stop, rounds) = (self.stop.clone(), Arc::new(AtomicUsize::new(0)));
         let done = rounds.clone();
         let worker = std::thread::spawn(move || {
             while !stop.load(Relaxed) {
                 round();
                 done.fetch_add(1, Relaxed);
-                std::thread::sleep(Duration::from_millis(25));
+                std::thread::sleep(pause);
             }
         });
         self.workers.push((rounds, worker));
