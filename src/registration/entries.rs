@@ -112,15 +112,23 @@ impl<'a> Floor<'a> {
     }
 
     fn copy(&self, name: &str, pattern: &Entry, conditions_of: &Entry, route: Route) -> Entry {
-        let mut client_config = self.cascade.client_config.clone();
-        client_config.service.iter_mut().for_each(|service| service.path = Some(route.path().to_owned()));
-        Entry {
+        let mut entry = Entry {
             name: format!("{name}.holdfast.dev"),
-            client_config,
+            client_config: self.cascade.client_config.clone(),
             match_conditions: conditions_of.match_conditions.clone(),
             ..pattern.clone()
-        }
+        };
+        call(&mut entry, route);
+        entry
     }
+}
+
+pub fn call(entry: &mut Entry, route: Route) {
+    entry.client_config.service.iter_mut().for_each(|service| service.path = Some(route.path().to_owned()));
+}
+
+pub fn calls(entry: &Entry, route: Route) -> bool {
+    entry.client_config.service.iter().any(|service| service.path.as_deref() == Some(route.path()))
 }
 
 fn with(mut entry: Entry, name: &str, expression: String) -> Entry {

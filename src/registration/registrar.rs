@@ -10,20 +10,22 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use futures::StreamExt;
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration as Configuration;
-use kube::api::{Patch, PatchParams, PostParams};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Resource, ResourceExt};
 use prometheus_client::metrics::counter::Counter;
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::entries::{Floor, STAND_IN};
+use super::entries::{Floor, STAND_IN, call, calls};
 use crate::cluster::backoff::Backoff;
 use crate::cluster::changes::changes;
 use crate::cluster::client::{describe, within, won};
 use crate::config::published;
 use crate::guard::{Policy, Shape, interests};
 use crate::inventory::Inventory;
+use crate::model::Route;
 use crate::server::metrics::Metrics;
 
 /// The API server compiles every condition before it answers.
@@ -35,6 +37,10 @@ const PAUSE: Duration = Duration::from_millis(20);
 const DEFERENCE: Duration = Duration::from_secs(1);
 /// The longest time between two looks, in case a watch is broken.
 const RESYNC: Duration = Duration::from_secs(300);
+/// The same, while a rollout replaces replicas that lack [`Route::Enforce`].
+const DURING_ROLLOUT: Duration = Duration::from_secs(2);
+/// The chart's label on Pods that have that route.
+const REGISTERS: &str = "holdfast.dev/registers";
 /// No object both has and lacks this label.
 const PARKED: &str = "holdfast.dev/parked";
 
@@ -48,6 +54,8 @@ pub struct Registrar {
 
 enum Progress {
     Done,
+    /// Done, until the rollout ends.
+    Provisional,
     /// Another writer came first.
     Outraced,
     AwaitingCaBundle,
@@ -72,11 +80,12 @@ impl Registrar {
             let shape = shapes.borrow_and_update().clone();
             let progress = self.step(&shape).await;
             failures = if progress.is_ok() { 0 } else { failures + 1 };
-            if matches!(progress, Ok(Progress::Done) | Err(_)) {
+            if matches!(progress, Ok(Progress::Done | Progress::Provisional) | Err(_)) {
                 settled.cancel();
             }
             let wait = match progress {
                 Ok(Progress::Done | Progress::AwaitingCaBundle) => RESYNC,
+                Ok(Progress::Provisional) => DURING_ROLLOUT,
                 Ok(Progress::Outraced) => Duration::ZERO,
                 Err(error) => {
                     self.errors.inc();
@@ -120,7 +129,12 @@ impl Registrar {
         let config = published::document(first.annotations()).and_then(serde_json::from_value);
         let config = config.context("cannot read the rules that the chart published")?;
         let policy = Policy::new(config, self.inventory.policy().installation().clone());
-        let entries: Vec<_> = interests(&policy, shape).iter().filter_map(|interest| floor.entry(interest)).collect();
+        let mut entries: Vec<_> = interests(&policy, shape).iter().filter_map(|it| floor.entry(it)).collect();
+        // A request that is reported twice is better than one that fails with a 404.
+        let provisional = entries.iter().any(|it| calls(it, Route::Enforce)) && self.former_replicas_run(&first).await;
+        if provisional {
+            entries.iter_mut().for_each(|entry| call(entry, Route::General));
+        }
 
         let mut wanted = Configuration { webhooks: Some(entries).filter(|it| !it.is_empty()), ..second.clone() };
         // Deleting the first is the way out in an emergency, and must take this one along.
@@ -133,7 +147,20 @@ impl Registrar {
             }
             tracing::info!(name = second_name, entries = wanted.webhooks.map_or(0, |it| it.len()), "wrote the entries");
         }
-        self.park(&first, &floor, true).await
+        Ok(match self.park(&first, &floor, true).await? {
+            Progress::Done if provisional => Progress::Provisional,
+            progress => progress,
+        })
+    }
+
+    /// Whether the Service still has replicas of a release without [`Route::Enforce`]. On doubt it has none.
+    async fn former_replicas_run(&self, first: &Configuration) -> bool {
+        let Some(release) = first.labels().get("app.kubernetes.io/instance") else { return false };
+        let labels = format!("app.kubernetes.io/name=holdfast,app.kubernetes.io/instance={release},!{REGISTERS}");
+        let former = ListParams::default().labels(&labels).fields("status.phase=Running");
+        let namespace = &self.inventory.policy().installation().namespace;
+        let pods = Api::<Pod>::namespaced(self.inventory.client().clone(), namespace);
+        within(CALL_TIMEOUT, pods.list_metadata(&former)).await.is_ok_and(|found| !found.items.is_empty())
     }
 
     async fn read(&self, name: &str) -> anyhow::Result<Option<Configuration>> {

@@ -10,7 +10,7 @@ mod schema;
 
 use serde_json::{Value, json};
 
-use crate::sandbox::{Helm, render};
+use crate::sandbox::{Helm, NAME, render};
 
 #[track_caller]
 fn rendered(values: Value) -> Vec<Value> {
@@ -23,6 +23,12 @@ fn only<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
         [object] => object,
         ref found => panic!("expected one {kind}, found {}", found.len()),
     }
+}
+
+/// The one that is named like the release, where the chart has others of its kind.
+#[track_caller]
+fn principal<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
+    all(objects, kind).into_iter().find(|object| object["metadata"]["name"] == NAME).expect(kind)
 }
 
 fn all<'a>(objects: &'a [Value], kind: &str) -> Vec<&'a Value> {

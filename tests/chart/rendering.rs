@@ -3,7 +3,7 @@
 use data_encoding::BASE64;
 use serde_json::{Value, json};
 
-use super::{all, everything, items, only, rendered};
+use super::{all, everything, items, only, principal, rendered};
 use crate::sandbox::{Authority, Helm, SERVICE_HOST, merged, parse_yaml, read_yaml, render, repository};
 
 fn pod(objects: &[Value]) -> &Value {
@@ -15,7 +15,7 @@ fn has_arg(objects: &[Value], prefix: &str) -> bool {
 }
 
 fn ca_bundles(objects: &[Value]) -> Vec<&Value> {
-    let entries = items(&only(objects, "ValidatingWebhookConfiguration")["webhooks"]);
+    let entries = items(&principal(objects, "ValidatingWebhookConfiguration")["webhooks"]);
     entries.map(|entry| &entry["clientConfig"]["caBundle"]).collect()
 }
 
@@ -109,7 +109,7 @@ fn text_in_values_stays_text() {
     let values = json!({"protection": {"exempt": {"users": texts}}, "serviceAccount": {"annotations": annotations}});
     for helm in [Helm::V3, Helm::V4] {
         let objects = render(helm, &values).unwrap();
-        let config = parse_yaml(only(&objects, "ConfigMap")["data"]["config.yaml"].as_str().unwrap());
+        let config = parse_yaml(principal(&objects, "ConfigMap")["data"]["config.yaml"].as_str().unwrap());
         assert_eq!(config[0]["protection"]["exempt"]["users"], texts);
         assert_eq!(only(&objects, "ServiceAccount")["metadata"]["annotations"], annotations);
         assert!(all(&objects, "Secret").is_empty());
@@ -141,7 +141,7 @@ fn cert_manager_issues_the_mounted_secret_from_a_ca_of_the_charts_own() {
     let named = |kind, name: &Value| {
         all(&objects, kind).into_iter().find(|object| object["metadata"]["name"] == *name).expect(kind)["spec"].clone()
     };
-    let annotations = &only(&objects, "ValidatingWebhookConfiguration")["metadata"]["annotations"];
+    let annotations = &principal(&objects, "ValidatingWebhookConfiguration")["metadata"]["annotations"];
     assert_eq!(annotations["cert-manager.io/inject-ca-from"], "holdfast-system/holdfast");
 
     let serving = named("Certificate", &json!("holdfast"));

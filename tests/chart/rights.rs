@@ -36,21 +36,21 @@ fn writes(values: Value) -> Vec<String> {
 }
 
 #[test]
-fn by_default_it_writes_only_events_its_secret_and_its_ca_bundle() {
-    let expected = [
+fn by_default_it_writes_only_events_and_its_own_objects() {
+    let mut expected = vec![
         "create events.events.k8s.io",
         "create secrets",
+        "delete validatingwebhookconfigurations.admissionregistration.k8s.io/holdfast-runtime",
+        "patch configmaps/holdfast-admitted",
         "patch events.events.k8s.io",
         "patch validatingwebhookconfigurations.admissionregistration.k8s.io/holdfast",
         "update secrets/holdfast-tls",
+        "update validatingwebhookconfigurations.admissionregistration.k8s.io/holdfast-runtime",
     ];
     assert_eq!(writes(json!({})), expected);
-}
 
-#[test]
-fn with_certificates_from_elsewhere_it_writes_only_events() {
-    let values = json!({"tls": {"mode": "cert-manager"}});
-    assert_eq!(writes(values), ["create events.events.k8s.io", "patch events.events.k8s.io"]);
+    expected.retain(|right| !right.contains("secrets"));
+    assert_eq!(writes(json!({"tls": {"mode": "cert-manager"}})), expected);
 }
 
 #[test]
@@ -67,7 +67,11 @@ fn watched_resources_narrow_what_it_reads() {
         "namespaces",
         "persistentvolumeclaims",
         "persistentvolumes",
+        // In its own namespace.
+        "pods",
         "statefulsets.apps",
+        "validatingwebhookconfigurations.admissionregistration.k8s.io/holdfast",
+        "validatingwebhookconfigurations.admissionregistration.k8s.io/holdfast-runtime",
     ];
     assert_eq!(narrowed(false), expected);
     assert_eq!(narrowed(true).iter().filter(|resource| resource.ends_with(".gardener.cloud")).count(), 12);

@@ -97,6 +97,7 @@ fn a_selector_that_kubernetes_would_not_take_is_refused() {
 
 #[test]
 fn a_section_whose_contents_are_all_commented_out_is_empty() {
+    both_accept(json!({"protection": null}));
     both_accept(json!({"protection": {"exempt": null}, "reconcilers": null}));
     both_accept(json!({"reconcilers": {"quotaExpiry": null, "awsGC": null, "azureGroups": null, "deployItems": null}}));
     both_accept(json!({"protection": {"rules": null, "watchedResources": null, "exempt": {"users": null}}}));

@@ -1,11 +1,11 @@
 //! Both webhook configurations get their caBundle, whoever writes the first one's.
 
-use data_encoding::BASE64;
 use serde_json::{Value, json};
 
-use super::cluster::{Cluster, tls_secret};
-use super::stream::{labelled, rule};
-use crate::sandbox::{Authority, Crd, Helm, Launch, SERVICE_HOST, entries, eventually, merged, object, released};
+use super::cluster::{Cluster, labelled};
+use super::stream::rule;
+use super::tls::{Mode, inject, prepare};
+use crate::sandbox::{Authority, Helm, Launch, entries, eventually, merged, object};
 
 fn values(tls: Value, rules: &[Value]) -> Value {
     json!({"tls": tls, "protection": {"rules": rules}})
@@ -17,42 +17,6 @@ fn managed(rules: &[Value]) -> Value {
 
 fn services() -> Value {
     json!({"name": "services", "resources": ["services"]})
-}
-
-/// Puts a certificate where the chart mounts it.
-fn issue(cluster: &Cluster) -> Authority {
-    let authority = Authority::generate();
-    let pair = authority.issue(&[SERVICE_HOST]);
-    let data =
-        json!({"tls.crt": BASE64.encode(pair.certificate.as_bytes()), "tls.key": BASE64.encode(pair.key.as_bytes())});
-    cluster.admin().create(&merged(tls_secret(), json!({"data": data}))).ok();
-    authority
-}
-
-/// A cluster with cert-manager's CRDs, and the certificate that it would issue.
-fn with_cert_manager() -> (Cluster, String) {
-    let cluster = Cluster::empty();
-    let kinds = [("Certificate", "certificates"), ("Issuer", "issuers")];
-    cluster.install_crds(&kinds.map(|(kind, plural)| Crd::new("cert-manager.io/v1", kind, plural).build()));
-    let bundle = issue(&cluster).pem();
-    (cluster, bundle)
-}
-
-/// What cert-manager's CA injector does from 1.21: it applies each entry's caBundle, and so owns a part of the entry.
-fn inject(cluster: &Cluster, bundle: &str) {
-    let admin = cluster.admin();
-    for configuration in cluster.webhook_configurations() {
-        let metadata = &configuration["metadata"];
-        if metadata["annotations"]["cert-manager.io/inject-ca-from"].is_string() {
-            let client = json!({"caBundle": BASE64.encode(bundle.as_bytes())});
-            let parts = entries(&configuration).map(|entry| json!({"name": entry["name"], "clientConfig": client}));
-            let (kind, name) = ("ValidatingWebhookConfiguration", metadata["name"].as_str().unwrap());
-            let target = object("admissionregistration.k8s.io/v1", kind, "", name);
-            let path = format!("{}?fieldManager=cert-manager-cainjector&force=true", admin.path(&target));
-            let body = merged(target, json!({"webhooks": parts.collect::<Value>()}));
-            admin.request_as("PATCH", &path, "application/apply-patch+yaml", Some(&body)).ok();
-        }
-    }
 }
 
 /// A confirmed deletion passes only if every entry that it matches could be called.
@@ -89,7 +53,7 @@ fn a_self_managed_certificate_serves_both() {
 #[test]
 fn an_existing_secret_serves_both_and_a_new_bundle_reaches_both() {
     let cluster = Cluster::empty();
-    let bundle = issue(&cluster).pem();
+    let (_, bundle) = prepare(&cluster, Mode::Secret);
     let trusting = |bundle: &str| values(json!({"mode": "secret", "caBundle": bundle}), &[rule()]);
     cluster.release(Helm::V4).install(&trusting(&bundle)).ok();
     cluster.start_replicas(&Launch::default());
@@ -103,7 +67,8 @@ fn an_existing_secret_serves_both_and_a_new_bundle_reaches_both() {
 
 #[test]
 fn cert_manager_serves_both_and_helm_4_can_still_remove_rules() {
-    let (cluster, bundle) = with_cert_manager();
+    let cluster = Cluster::empty();
+    let (_, bundle) = prepare(&cluster, Mode::CertManager);
     cluster.release(Helm::V4).install(&managed(&[services(), rule()])).ok();
     // The injector may come after the replica.
     let replica = cluster.spawn_replica(&Launch::default());
@@ -119,19 +84,29 @@ fn cert_manager_serves_both_and_helm_4_can_still_remove_rules() {
     serves_both(&cluster);
     forgets_services(&cluster);
 
-    cluster.reconfigure(merged(managed(&[]), json!({"protection": {"gardener": false}})));
-    cluster.wait_guarded(&cluster.protected_map());
+    // This removes entries of the chart's own.
+    let without_gardener = merged(managed(&[]), json!({"protection": {"gardener": false}}));
+    cluster.release(Helm::V4).flags(&["--server-side=false"]).upgrade(&without_gardener).ok();
+    assert!(cluster.entries().iter().all(|entry| !entry["name"].to_string().contains("gardener")));
 }
 
 /// That release had entries for each rule, which a server-side apply cannot remove while the injector owns a part.
 #[test]
-fn helm_4_upgrades_from_the_last_release_under_cert_manager_without_server_side_apply() {
-    let (cluster, bundle) = with_cert_manager();
-    cluster.release(Helm::V4).released().install(&managed(&[services(), rule()])).ok();
+fn an_upgrade_from_the_last_release_that_fails_under_cert_manager_is_finished_as_documented() {
+    let cluster = Cluster::empty();
+    let (_, bundle) = prepare(&cluster, Mode::CertManager);
+    let values = managed(&[services(), rule()]);
+    cluster.release(Helm::V4).released().install(&values).ok();
     inject(&cluster, &bundle);
-    cluster.start_replicas(&Launch::default().binary(&released("holdfast")));
 
-    cluster.release(Helm::V4).flags(&["--server-side=false"]).upgrade(&managed(&[services(), rule()])).ok();
+    let complaint = cluster.release(Helm::V4).upgrade(&values).failed();
+    assert!(complaint.contains("sideEffects: Required value"), "{complaint}");
+    // Helm got as far as the Deployment, so new replicas answer the old entries.
+    cluster.start_replicas(&Launch::default());
+    cluster.wait_guarded(&cluster.protected_map());
+
+    cluster
+        .as_documented("helm upgrade holdfast charts/holdfast -n holdfast-system --reuse-values --server-side=false");
     inject(&cluster, &bundle);
     cluster.reconfigure(managed(&[rule()]));
     serves_both(&cluster);

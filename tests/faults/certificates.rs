@@ -9,6 +9,7 @@ use time::{Duration as Span, OffsetDateTime};
 
 use super::cluster::{Cluster, TLS_SECRET, tls_secret, webhook_configuration};
 use super::peer::Peer;
+use super::stream::rule;
 use super::traffic::Traffic;
 use crate::sandbox::{
     Authority, Helm, Launch, NAME, NAMESPACE, Replica, SERVICE_HOST, eventually, merged, object, repository,
@@ -89,7 +90,7 @@ fn traffic_with_handshakes(cluster: &Cluster) -> Traffic {
 
 #[test]
 fn replicas_that_start_together_agree_on_one_ca_and_then_write_nothing() {
-    let cluster = Cluster::running(&json!({"replicaCount": 3}));
+    let cluster = Cluster::running(&json!({"replicaCount": 3, "protection": {"rules": [rule()]}}));
     wait_renewed(&cluster, "");
     cluster.wait_ca_bundles();
     assert_eq!(cluster.ca_bundle(), stored(&cluster, "ca.crt"));

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::sandbox::{
-    Helm, Launch, NAME, NAMESPACE, Reply, Sandbox, Shared, eventually, merged, object, protected, repository,
+    Helm, Launch, NAME, NAMESPACE, Reply, Sandbox, Shared, entries, eventually, merged, object, protected, repository,
 };
 
 pub const TLS_SECRET: &str = "holdfast-tls";
@@ -79,15 +79,24 @@ impl Cluster {
         eventually("the webhook is registered", || !self.admin().dry_run(protected).is_ok());
     }
 
-    /// Waits until every webhook entry has the same caBundle.
+    /// Waits until every entry of both configurations has the same caBundle.
     #[track_caller]
     pub fn wait_ca_bundles(&self) {
         eventually("every entry has the caBundle", || {
-            let configuration = self.webhook_configuration();
-            let entries = configuration["webhooks"].as_array().unwrap();
+            let entries = self.entries();
             let first = &entries[0]["clientConfig"]["caBundle"];
             first.is_string() && entries.iter().all(|entry| entry["clientConfig"]["caBundle"] == *first)
         });
+    }
+
+    /// Of both configurations.
+    pub fn entries(&self) -> Vec<Value> {
+        self.webhook_configurations().iter().flat_map(entries).cloned().collect()
+    }
+
+    /// The chart's entry for all that rules name, which Holdfast parks once it has written theirs.
+    pub fn stand_in(&self) -> Value {
+        entries(&self.webhook_configuration()).find(|entry| entry["name"] == "rules.holdfast.dev").unwrap().clone()
     }
 
     /// Runs a line of the operations page.
@@ -128,6 +137,10 @@ pub fn webhook_configuration() -> Value {
     object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "", NAME)
 }
 
+pub fn runtime_configuration() -> Value {
+    merged(webhook_configuration(), json!({"metadata": {"name": "holdfast-runtime"}}))
+}
+
 pub fn tls_secret() -> Value {
     object("v1", "Secret", NAMESPACE, TLS_SECRET)
 }
@@ -142,6 +155,10 @@ pub fn own_namespace() -> Value {
 
 pub fn pod(namespace: &str, name: &str) -> Value {
     merged(object("v1", "Pod", namespace, name), json!({"spec": {"containers": [{"name": "app", "image": "app"}]}}))
+}
+
+pub fn labelled(object: Value, key: &str, value: &str) -> Value {
+    merged(object, json!({"metadata": {"labels": {key: value}}}))
 }
 
 /// Asserts that a request failed because the API server got no verdict.

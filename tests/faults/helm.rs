@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::cluster::{Cluster, fails_closed, own_namespace, pod, tls_secret, webhook_configuration};
+use super::cluster::{Cluster, fails_closed, own_namespace, pod, tls_secret};
 use crate::sandbox::{Helm, Launch, NAME, NAMESPACE, eventually, merged, object};
 
 /// Every kind that the chart renders, and the Secrets in which Helm keeps its records.
@@ -28,7 +28,7 @@ fn ruling(resources: &[&str]) -> Value {
 fn life_cycle(helm: Helm, server_is_up: bool) {
     let cluster = Cluster::empty();
     let (release, admin, precious) = (cluster.release(helm), cluster.admin(), cluster.protected_map());
-    let entries = || cluster.webhook_configuration()["webhooks"].as_array().unwrap().len();
+    let ruled = || cluster.stand_in()["rules"].as_array().map_or(0, Vec::len);
     let still_protects = || match server_is_up {
         true => {
             cluster.wait_ca_bundles();
@@ -39,26 +39,26 @@ fn life_cycle(helm: Helm, server_is_up: bool) {
 
     release.install(&ruling(&["secrets"])).ok();
     cluster.start_replicas(&Launch::default());
-    let (first_entries, first_bundle) = (entries(), cluster.ca_bundle());
+    let (first_ruled, first_bundle) = (ruled(), cluster.ca_bundle());
     if !server_is_up {
         cluster.kill_replicas();
     }
 
     release.upgrade(&ruling(&OWN_KINDS)).ok();
-    let most_entries = entries();
-    assert!(most_entries > first_entries);
+    let most_ruled = ruled();
+    assert!(most_ruled > first_ruled);
     still_protects();
 
     release.upgrade(&ruling(&[])).ok();
-    assert!(entries() < first_entries);
+    assert_eq!(ruled(), 0);
     still_protects();
 
     release.rollback().ok();
-    assert_eq!(entries(), most_entries);
+    assert_eq!(ruled(), most_ruled);
     still_protects();
 
     release.uninstall().ok();
-    assert!(!admin.exists(&webhook_configuration()));
+    assert_eq!(cluster.webhook_configurations(), [] as [Value; 0]);
     assert!(!admin.exists(&object("apps/v1", "Deployment", NAMESPACE, NAME)));
     eventually("nothing is protected", || admin.dry_run(&precious).is_ok());
     cluster.kill_replicas();
@@ -88,6 +88,18 @@ fn helm_4_installs_upgrades_rolls_back_uninstalls_and_reinstalls() {
 #[test]
 fn helm_4_does_all_that_with_the_server_down() {
     life_cycle(Helm::V4, false);
+}
+
+/// Helm drops such a key, and the chart's defaults with it.
+#[test]
+fn a_bare_protection_key_enforces_as_the_defaults_do() {
+    let cluster = Cluster::running(&json!({"protection": null}));
+    let precious = cluster.protected_map();
+    assert_eq!(cluster.admin().delete(&precious).code, 403);
+    assert!(cluster.entries().iter().any(|entry| entry["name"] == "cr-deletion-protection.resources.gardener.cloud"));
+    assert_eq!(cluster.replica().metric("holdfast_registration_errors_total", &[]), 0.0);
+    cluster.kill_replicas();
+    fails_closed(cluster.admin().delete(&precious));
 }
 
 #[test]

@@ -1,11 +1,14 @@
 //! Holdfast under faults: outages, certificate trouble, restarts, Helm's life cycle, overload and bad input.
 
+mod blindness;
 mod bundles;
 mod certificates;
 mod helm;
+mod hibernation;
 mod outage;
 mod overload;
 mod priority;
+mod registration;
 mod restarts;
 mod self_guard;
 mod startup;
@@ -15,4 +18,5 @@ pub mod cluster;
 mod peer;
 mod standalone;
 mod stream;
+mod tls;
 mod traffic;

@@ -108,6 +108,18 @@ fn deep_nesting_neither_crashes_the_server_nor_gets_an_allow() {
 }
 
 #[test]
+fn a_list_of_two_million_items_is_refused_with_the_limit_named() {
+    let server = Standalone::start(Files::new(), &[]);
+    let mut body: serde_json::Value = review("{}").parse().unwrap();
+    body["request"]["oldObject"] = json!({"apiVersion": "v1", "kind": "List", "items": "ITEMS"});
+    let body = body.to_string().replace(r#""ITEMS""#, &format!("[{}{{}}]", "{},".repeat(1_999_999)));
+
+    let response = server.review(body).ok()["response"].take();
+    assert_eq!(response["allowed"], false, "{response}");
+    assert!(response["status"]["message"].as_str().unwrap().contains("the limit of 20000 values"), "{response}");
+}
+
+#[test]
 fn more_stalled_and_idle_peers_than_seats_cannot_keep_the_api_server_out() {
     let cluster = Cluster::running(&json!({}));
     let (replica, bundle, precious) = (cluster.replica(), cluster.ca_bundle(), cluster.protected_map());

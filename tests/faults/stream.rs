@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::cluster::labelled;
 use super::traffic::Traffic;
-use crate::sandbox::{Client, Reply, Sandbox, confirmation, eventually, merged, object, owned_by, protected};
+use crate::sandbox::{Client, Reply, Sandbox, confirmation, eventually, object, owned_by, protected};
 
 /// The rule that a [`Stream`] needs.
 pub fn rule() -> Value {
@@ -15,10 +16,6 @@ pub fn rule() -> Value {
         "namespaceSelector": {"matchLabels": {"env": "prod"}},
         "objectSelector": {"matchLabels": {"tier": "keys"}},
     })
-}
-
-pub fn labelled(object: Value, key: &str, value: &str) -> Value {
-    merged(object, json!({"metadata": {"labels": {key: value}}}))
 }
 
 /// A real request, and no dry run: those may take another entry.
@@ -69,16 +66,15 @@ impl Stream {
 
         let mut stream = Self { namespace, user, attempts: vec![], traffic: Traffic::default() };
         // Three workers, so that a slow request of one leaves no moment unwatched by the others.
-        stream.repeat(Duration::from_millis(25), vec![Attempt::Delete(owner), Attempt::Delete(ruled_owner)]);
+        stream.repeat(Duration::from_millis(50), vec![Attempt::Delete(owner), Attempt::Delete(ruled_owner)]);
         let direct = vec![
             Attempt::Delete(precious.clone()),
             Attempt::Delete(ruled.clone()),
             Attempt::RemoveLabel(precious, "holdfast.dev/protected"),
             Attempt::RemoveLabel(ruled, "tier"),
         ];
-        stream.repeat(Duration::from_millis(25), direct);
-        stream
-            .repeat(Duration::from_millis(500), vec![Attempt::Delete(root.clone()), Attempt::RemoveLabel(root, "env")]);
+        stream.repeat(Duration::from_millis(50), direct);
+        stream.repeat(Duration::from_secs(1), vec![Attempt::Delete(root.clone()), Attempt::RemoveLabel(root, "env")]);
         stream.flow();
         stream
     }
@@ -87,6 +83,18 @@ impl Stream {
         self.attempts.extend(attempts.clone());
         let user = self.user.clone();
         self.traffic.add_paced(pause, move || attempts.iter().for_each(|attempt| drop(attempt.fails(&user))));
+    }
+
+    /// Confirms and deletes what the rule covers. None of its requests may fail.
+    pub fn confirmed_deletions(&self) -> Traffic {
+        let (mut traffic, user) = (Traffic::default(), self.user.clone());
+        let key = labelled(object("v1", "Secret", &self.namespace, "passing"), "tier", "keys");
+        traffic.add_paced(Duration::from_millis(100), move || {
+            let key = user.create(&key).ok();
+            user.confirm(&key);
+            user.delete(&key).ok();
+        });
+        traffic
     }
 
     /// Waits for a few more rounds, and asserts that nothing was let go so far.

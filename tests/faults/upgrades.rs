@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::cluster::{Cluster, pod};
-use super::stream::{Stream, labelled, rule};
-use crate::sandbox::{Helm, Launch, NAME, eventually, object, protected, released};
+use super::cluster::{Cluster, labelled, pod};
+use super::stream::{Stream, rule};
+use super::tls::{Mode, inject, prepare};
+use crate::sandbox::{Helm, Launch, NAME, NAMESPACE, eventually, merged, object, protected, released};
 
 fn values(rules: &[Value]) -> Value {
     json!({"replicaCount": 2, "protection": {"rules": rules}})
@@ -18,48 +19,89 @@ fn former() -> Launch {
     current().binary(&released("holdfast"))
 }
 
-fn there_and_back(helm: Helm, reuse_values: bool) {
+/// As their kubelet would.
+fn set_phase(cluster: &Cluster, pods: &[Value], phase: &str) {
+    pods.iter().for_each(|pod| drop(cluster.admin().patch_status(pod, json!({"status": {"phase": phase}})).ok()));
+}
+
+fn there_and_back(helm: Helm, mode: Mode, reuse_values: bool) {
+    let cluster = Cluster::empty();
+    let (tls, bundle) = prepare(&cluster, mode);
     let claims = json!({"name": "claims", "resources": ["persistentvolumeclaims", "statefulsets.apps"]});
-    let (cluster, values) = (Cluster::empty(), values(&[rule(), claims]));
+    let values = merged(values(&[rule(), claims]), json!({"tls": tls}));
+    let pods = || cluster.admin().list("v1", "Pod", NAMESPACE);
+    eventually("the last test's Pods are gone", || pods().is_empty());
     cluster.release(helm).released().install(&values).ok();
+    inject(&cluster, &bundle);
     cluster.start_replicas(&former());
+    let former_pods = eventually("the Deployment has its Pods", || Some(pods()).filter(|pods| pods.len() == 2));
+    set_phase(&cluster, &former_pods, "Running");
     let stream = Stream::start(&cluster);
 
+    let flags: &[_] =
+        if matches!((helm, mode), (Helm::V4, Mode::CertManager)) { &["--server-side=false"] } else { &[] };
     match reuse_values {
-        true => cluster.release(helm).flags(&["--reuse-values"]).upgrade(&json!({"replicaCount": 2})).ok(),
-        false => cluster.release(helm).upgrade(&values).ok(),
-    };
+        true => {
+            cluster.release(helm).flags(&[flags, &["--reuse-values"]].concat()).upgrade(&json!({"replicaCount": 2}))
+        }
+        false => cluster.release(helm).flags(flags).upgrade(&values),
+    }
+    .ok();
     // Helm has removed the old entries, and no replica that could write the new ones runs yet.
     stream.flow();
-    cluster.roll(&current());
+    inject(&cluster, &bundle);
     stream.settle();
 
-    cluster.release(helm).rollback().ok();
+    let deletions = stream.confirmed_deletions();
+    cluster.roll(&current());
+    set_phase(&cluster, &former_pods, "Succeeded");
+    eventually("the rules' entries have stopped reporting", || {
+        cluster.entries().iter().any(|entry| entry["clientConfig"]["service"]["path"] == "/webhooks/enforce")
+    });
+    deletions.flow();
+    drop(deletions);
+    stream.settle();
+
+    cluster.release(helm).flags(flags).rollback().ok();
     stream.flow();
+    inject(&cluster, &bundle);
     cluster.roll(&former());
     stream.settle();
     let names: Vec<_> = cluster.webhook_configurations().iter().map(|it| it["metadata"]["name"].clone()).collect();
     assert_eq!(names, [NAME]);
+    assert!(cluster.entries().iter().all(|entry| entry["name"] != "rules.holdfast.dev"));
 }
+
+// Each Helm meets each TLS mode, and each of those is upgraded with and without `--reuse-values`.
 
 #[test]
 fn helm_3_upgrades_from_the_last_release_and_rolls_back() {
-    there_and_back(Helm::V3, false);
+    there_and_back(Helm::V3, Mode::SelfManaged, false);
 }
 
 #[test]
-fn helm_3_does_so_with_reused_values() {
-    there_and_back(Helm::V3, true);
+fn helm_3_does_so_with_an_existing_secret_and_reused_values() {
+    there_and_back(Helm::V3, Mode::Secret, true);
 }
 
 #[test]
-fn helm_4_upgrades_from_the_last_release_and_rolls_back() {
-    there_and_back(Helm::V4, false);
+fn helm_3_does_so_with_cert_manager() {
+    there_and_back(Helm::V3, Mode::CertManager, false);
 }
 
 #[test]
-fn helm_4_does_so_with_reused_values() {
-    there_and_back(Helm::V4, true);
+fn helm_4_upgrades_from_the_last_release_with_reused_values_and_rolls_back() {
+    there_and_back(Helm::V4, Mode::SelfManaged, true);
+}
+
+#[test]
+fn helm_4_does_so_with_an_existing_secret() {
+    there_and_back(Helm::V4, Mode::Secret, false);
+}
+
+#[test]
+fn helm_4_does_so_with_cert_manager_and_reused_values() {
+    there_and_back(Helm::V4, Mode::CertManager, true);
 }
 
 fn a_rule_comes_and_goes(helm: Helm) {
@@ -78,7 +120,10 @@ fn a_rule_comes_and_goes(helm: Helm) {
     stream.settle();
     assert_eq!(alice.delete(&map).code, 403);
 
-    cluster.release(helm).upgrade(&before).ok();
+    match helm {
+        Helm::V3 => cluster.release(helm).upgrade(&before).ok(),
+        Helm::V4 => cluster.release(helm).rollback().ok(),
+    };
     stream.flow();
     cluster.roll(&current());
     stream.settle();

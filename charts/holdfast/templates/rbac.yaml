@@ -43,11 +43,15 @@
   verbs: [get, list, watch, update, delete]
 {{- end }}
 
-{{- define "holdfast.admittedRules" }}
+{{- define "holdfast.localRules" }}
 - apiGroups: [""]
   resources: [configmaps]
   resourceNames: [{{ printf "%s-admitted" (include "holdfast.fullname" .) | quote }}]
   verbs: [get, patch]
+{{- /* To see when an upgrade has replaced every replica. */}}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list]
 {{- end }}
 
 {{- /* RBAC cannot limit `create` to a name. */ -}}
@@ -63,7 +67,7 @@
 
 {{ include "holdfast.clusterRbac" (dict "root" $ "name" "read" "rules" (include "holdfast.readRules" .)) }}
 {{ include "holdfast.clusterRbac" (dict "root" $ "name" "server" "rules" (include "holdfast.serverRules" .)) }}
-{{ include "holdfast.namespacedRbac" (dict "root" $ "name" "admitted" "namespace" .Release.Namespace "rules" (include "holdfast.admittedRules" .)) }}
+{{ include "holdfast.namespacedRbac" (dict "root" $ "name" "local" "namespace" .Release.Namespace "rules" (include "holdfast.localRules" .)) }}
 
 {{- if eq .Values.tls.mode "self-managed" }}
 {{- $secret := dict "group" "" "resource" "secrets" "name" (include "holdfast.tlsSecretName" .) "verbs" (list "get" "list" "watch" "update") }}

@@ -1,0 +1,72 @@
+//! The entries that Holdfast writes itself, when they or it are missing.
+
+use serde_json::{Value, json};
+
+use super::cluster::{Cluster, fails_closed, labelled, runtime_configuration, webhook_configuration};
+use super::stream::rule;
+use crate::sandbox::{Helm, Launch, eventually, object};
+
+fn values() -> Value {
+    json!({"protection": {"rules": [rule()]}})
+}
+
+/// A namespace with the label `env`, and a Secret in it that the rule covers if that is `prod`.
+fn key_in(cluster: &Cluster, env: &str) -> (Value, Value) {
+    let (admin, name) = (cluster.admin(), cluster.namespace("registration"));
+    let namespace = admin.patch(&object("v1", "Namespace", "", &name), labelled(json!({}), "env", env)).ok();
+    (namespace, admin.create(&labelled(object("v1", "Secret", &name, "key"), "tier", "keys")).ok())
+}
+
+#[test]
+fn rules_fail_closed_before_holdfast_has_ever_run_and_precisely_once_it_has() {
+    let cluster = Cluster::empty();
+    let (admin, (production, ruled), (staging, free)) =
+        (cluster.admin(), key_in(&cluster, "prod"), key_in(&cluster, "dev"));
+    let is_held = || {
+        fails_closed(admin.delete(&ruled));
+        fails_closed(admin.patch(&ruled, labelled(json!({}), "tier", "other")));
+        fails_closed(admin.patch(&production, labelled(json!({}), "env", "other")));
+    };
+    cluster.release(Helm::V4).install(&values()).ok();
+    cluster.wait_registered(&ruled);
+    is_held();
+
+    cluster.start_replica(&Launch::default()).kill();
+    eventually("what no rule covers can be deleted", || admin.dry_run(&free));
+    is_held();
+
+    // An upgrade takes neither the entries nor the parking away.
+    cluster.release(Helm::V4).upgrade(&values()).ok();
+    is_held();
+    admin.patch(&production, labelled(json!({}), "team", "a")).ok();
+    admin.patch(&staging, labelled(json!({}), "env", "other")).ok();
+    admin.delete(&free).ok();
+}
+
+#[test]
+fn wiped_entries_are_written_back_and_a_deleted_configuration_is_not() {
+    let cluster = Cluster::running(&values());
+    let (admin, replica, (_, ruled)) = (cluster.admin(), cluster.replica(), key_in(&cluster, "prod"));
+    let is_parked = || cluster.stand_in()["objectSelector"]["matchExpressions"].is_array();
+    let written = cluster.entries();
+    admin.patch(&runtime_configuration(), json!({"webhooks": null})).ok();
+    eventually("the entries are back", || cluster.entries() == written);
+
+    admin.delete(&runtime_configuration()).ok();
+    eventually("the chart's entry stands in", || !is_parked());
+    eventually("Holdfast complains", || replica.metric("holdfast_registration_errors_total", &[]) >= 2.0);
+    assert!(replica.logs().contains("holdfast-runtime is missing") && replica.is_ready(), "{}", replica.logs());
+    cluster.wait_guarded(&ruled);
+    assert!(!admin.exists(&runtime_configuration()));
+
+    cluster.release(Helm::V4).upgrade(&values()).ok();
+    eventually("the entries are back", || cluster.entries() == written);
+
+    // The garbage collector takes the second along.
+    admin.delete(&webhook_configuration()).ok();
+    eventually("both are gone", || cluster.webhook_configurations().is_empty());
+    replica.kill();
+    cluster.start_replica(&Launch::default());
+    assert_eq!(cluster.webhook_configurations(), [] as [Value; 0]);
+    admin.delete(&ruled).ok();
+}
