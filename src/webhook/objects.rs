@@ -159,6 +159,23 @@ pub fn parse<'a, T: Deserialize<'a>>(raw: &'a RawValue) -> Result<T, String> {
     serde_json::from_str(raw.get()).map_err(|error| undecodable(&explain(&error)))
 }
 
+/// `json` with every string that is too long for a field cut to one that is too long for a name, if it has any.
+pub fn shorten_strings(json: &str) -> Option<String> {
+    if json.len() <= LONGEST_FIELD {
+        return None;
+    }
+    let is_escaped = |at: usize| json[..at].bytes().rev().take_while(|&byte| byte == b'\\').count() % 2 == 1;
+    let mut quotes = json.match_indices('"').map(|(at, _)| at).filter(|&at| !is_escaped(at));
+    let (mut shortened, mut copied) = (String::new(), 0);
+    while let Some((open, close)) = quotes.next().zip(quotes.next()) {
+        if close - open > LONGEST_FIELD {
+            shortened.extend([&json[copied..=open], &"x".repeat(LONGEST_NAME + 1)]);
+            copied = close;
+        }
+    }
+    (copied > 0).then(|| shortened + &json[copied..])
+}
+
 fn undecodable(cause: &str) -> String {
     format!("cannot decode the object: {cause}")
 }

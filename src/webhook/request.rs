@@ -7,7 +7,7 @@ use axum::http::HeaderValue;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::objects::{SentObject, Text, collection, explain, name_is_too_long, parse};
+use super::objects::{SentObject, Text, collection, explain, name_is_too_long, parse, shorten_strings};
 use crate::model::{Actor, Change, Deletion, GroupResource, Metadata, Object, Operation, Review, Route};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, serde::Serialize)]
@@ -53,6 +53,17 @@ pub fn decode<'a>(content_type: Option<&HeaderValue>, body: &'a [u8]) -> Result<
         return Err(malformed(b"", "the Content-Type must be application/json".to_owned()));
     }
     let text = std::str::from_utf8(body).map_err(|error| malformed(b"", format!("the body is not UTF-8: {error}")))?;
+    // serde quotes a string that it did not expect, at up to six times its length. So a short one meets it first.
+    if let Some(shortened) = shorten_strings(text) {
+        let Request { version, uid, old, new, .. } = decode_text(&shortened)?;
+        if let Some(cause) = [old, new].into_iter().flatten().find_map(Result::err) {
+            return Err(Malformed { version, uid: uid.into_owned(), cause });
+        }
+    }
+    decode_text(text)
+}
+
+fn decode_text(text: &str) -> Result<Request<'_>, Malformed> {
     let request = match serde_json::from_str::<Envelope<SentObject>>(text).ok() {
         Some(envelope) => envelope.open(text, Ok),
         // Again with the objects left raw, to tell a bad object from a bad review.
@@ -61,7 +72,7 @@ pub fn decode<'a>(content_type: Option<&HeaderValue>, body: &'a [u8]) -> Result<
             Err(cause) => Err(format!("the body is not an AdmissionReview: {cause}")),
         },
     };
-    request.map_err(|cause| malformed(body, cause))
+    request.map_err(|cause| malformed(text.as_bytes(), cause))
 }
 
 /// Echoes the version and UID if they can be made out, or the API server would hide the cause.

@@ -120,6 +120,30 @@ fn a_list_of_two_million_items_is_refused_with_the_limit_named() {
 }
 
 #[test]
+fn no_body_takes_a_replica_to_150_mib() {
+    let room = BODY_LIMIT - 1000;
+    // Rust quotes this character as six.
+    let text = format!("\"{}\"", "\u{7f}".repeat(room));
+    let escaped = format!("\"\\n{}\"", "x".repeat(room));
+    let many = format!(r#"{{{}"holdfast.dev/protected":"true"}}"#, r#""a":"","#.repeat(room / 7));
+    for (place, filling) in [
+        ("/apiVersion", &text),
+        ("/request/userInfo", &text),
+        ("/request/oldObject/metadata", &text),
+        ("/request/oldObject/metadata/name", &escaped),
+        ("/request/oldObject/metadata/labels", &many),
+    ] {
+        let server = Standalone::start(Files::new(), &[]);
+        let mut body: serde_json::Value = review("{}").parse().unwrap();
+        *body.pointer_mut(place).unwrap() = "HOLE".into();
+        let response = server.review(body.to_string().replace(r#""HOLE""#, filling)).ok()["response"].take();
+        assert_eq!(response["allowed"], false, "{place}");
+        let peak = server.memory("VmHWM") as usize / MIB;
+        assert!(peak < 150, "{place}: {peak} MiB");
+    }
+}
+
+#[test]
 fn more_stalled_and_idle_peers_than_seats_cannot_keep_the_api_server_out() {
     let cluster = Cluster::running(&json!({}));
     let (replica, bundle, precious) = (cluster.replica(), cluster.ca_bundle(), cluster.protected_map());

@@ -82,6 +82,13 @@ impl Process {
         self.child.lock().id()
     }
 
+    /// A field of `/proc/PID/status` in bytes: `VmRSS` is resident memory, and `VmHWM` its peak.
+    pub fn memory(&self, field: &str) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+        line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>().unwrap() * 1024
+    }
+
     pub fn is_running(&self) -> bool {
         self.child.lock().try_wait().unwrap().is_none()
     }
