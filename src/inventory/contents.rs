@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
-use super::definitions::Definition;
+use super::definitions::{Definition, UNSERVED};
 use super::live::{CALLS_FOR_A_PAGE, CONCURRENT_CALLS, gap};
 use super::shared::Shared;
 use super::sought::Sought;
@@ -150,9 +150,11 @@ async fn round(shared: &Shared, sought: Sought, namespaces: Vec<String>) -> Hash
         (list_served(shared, sought, resource, &namespace).await, namespace, resource)
     });
     let mut lists = stream::iter(lists.collect::<Vec<_>>()).buffer_unordered(CONCURRENT_CALLS);
+    let mut unserved = shared.definitions.unserved_in_namespaces();
     while let Some((listed, namespace, resource)) = lists.next().await {
         match listed {
-            Ok(objects) => deal(objects, &mut found),
+            Ok(Some(objects)) => deal(objects, &mut found),
+            Ok(None) => drop(unserved.insert(resource.name.clone())),
             Err(error) => failures.push((namespace, resource, Arc::new(error))),
         }
     }
@@ -168,17 +170,23 @@ async fn round(shared: &Shared, sought: Sought, namespaces: Vec<String>) -> Hash
         failed.held_protected = index.holds_protected(Some(&namespace), |it| *it == resource.name);
         found.entry(namespace).or_default().gaps.push(failed);
     }
-    for api in &catalog.unavailable {
-        let is_unlisted = |it: &GroupResource| it.group == GroupResource::group_of(api) && catalog.get(it).is_none();
+    let mut note_unlisted = |what: String, cause: &str, covers: &dyn Fn(&GroupResource) -> bool| {
         for (namespace, found) in &mut found {
             found.gaps.push(Gap {
                 need: sought.in_namespace(namespace),
-                what: api.clone(),
+                what: what.clone(),
                 obstacle: Obstacle::ApiDown,
-                cause: "its APIService is unavailable".to_owned(),
-                held_protected: index.holds_protected(Some(namespace), is_unlisted),
+                cause: cause.to_owned(),
+                held_protected: index.holds_protected(Some(namespace), covers),
             });
         }
+    };
+    for api in &catalog.unavailable {
+        let is_unlisted = |it: &GroupResource| it.group == GroupResource::group_of(api) && catalog.get(it).is_none();
+        note_unlisted(api.clone(), "its APIService is unavailable", &is_unlisted);
+    }
+    for name in &unserved {
+        note_unlisted(name.to_string(), UNSERVED, &|it| it == name);
     }
     found
 }
@@ -194,21 +202,22 @@ fn deal(objects: Vec<Object>, found: &mut HashMap<String, Found>) {
 }
 
 /// "Not found" means no objects only if no CRD says otherwise: a starting API server says it too.
+/// `None` if the CRD has just stopped serving them.
 async fn list_served(
     shared: &Shared,
     sought: Sought,
     resource: &Arc<Resource>,
     namespace: &str,
-) -> kube::Result<Vec<Object>> {
+) -> kube::Result<Option<Vec<Object>>> {
     match sought.list(shared, resource, Some(namespace)).await {
-        Err(error) if status_code(&error) == Some(404) => match Definition::read(&shared.client, &resource.name).await?
-        {
-            Definition::Served { resource, .. } => sought.list(shared, &Arc::new(resource), Some(namespace)).await,
-            // The namespace controller cannot see what is not served either.
-            Definition::Absent | Definition::Unserved => Ok(Vec::new()),
-        },
-        listed => listed,
+        Err(error) if status_code(&error) == Some(404) => {}
+        listed => return listed.map(Some),
     }
+    Ok(match Definition::read(&shared.client, &resource.name).await? {
+        Definition::Served { resource, .. } => Some(sought.list(shared, &Arc::new(resource), Some(namespace)).await?),
+        Definition::Unserved { .. } => None,
+        Definition::Absent => Some(Vec::new()),
+    })
 }
 
 /// Kubernetes destroys a CRD's instances without asking any webhook, so this is the only look that they get.
@@ -227,7 +236,7 @@ pub async fn instances(shared: &Shared, sought: Sought, name: &GroupResource, fa
     if !matches!(listed, Some(Ok(_))) {
         match Definition::read(&shared.client, name).await {
             Ok(Definition::Absent) => return,
-            Ok(Definition::Unserved) => broken = Some("it serves no version".to_owned()),
+            Ok(Definition::Unserved { .. }) => broken = Some(UNSERVED.to_owned()),
             Ok(Definition::Served { resource, converts }) => {
                 if known.is_none_or(|known| known.version != resource.version) {
                     listed = Some(sought.list(shared, &Arc::new(resource), None).await);

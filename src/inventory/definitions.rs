@@ -3,7 +3,7 @@
 //! Discovery misses CRDs for a moment after the API server starts. And it prefers a version that may take a
 //! conversion webhook to read, while Kubernetes deletes instances at the storage version, which takes none.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -22,16 +22,17 @@ const TIMEOUT: Duration = Duration::from_secs(4);
 /// A CRD can be megabytes long.
 const CONCURRENT_READS: usize = 4;
 
+/// Why the instances of a [`Definition::Unserved`] cannot be read.
+pub const UNSERVED: &str = "it serves no version";
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Definition {
     /// It is gone or was never established, so it has no instances.
     Absent,
-    Unserved,
+    /// Its instances are still stored, but nobody can read them.
+    Unserved { namespaced: bool },
     /// At the storage version, if that is served.
-    Served {
-        resource: Resource,
-        converts: bool,
-    },
+    Served { resource: Resource, converts: bool },
 }
 
 impl Definition {
@@ -49,8 +50,9 @@ impl Definition {
             return Ok(Self::Absent);
         }
         let served = spec.versions.iter().filter(|version| version.served).max_by_key(|version| version.storage);
-        Ok(served.map_or(Self::Unserved, |version| Self::Served {
-            resource: Resource::known(name.clone(), &version.name, &spec.names.kind, spec.scope == "Namespaced"),
+        let namespaced = spec.scope == "Namespaced";
+        Ok(served.map_or(Self::Unserved { namespaced }, |version| Self::Served {
+            resource: Resource::known(name.clone(), &version.name, &spec.names.kind, namespaced),
             converts: spec.conversion.strategy == "Webhook",
         }))
     }
@@ -61,6 +63,16 @@ impl Definition {
 pub struct Definitions(Mutex<HashMap<GroupResource, (String, Definition)>>);
 
 impl Definitions {
+    pub fn is_unserved(&self, name: &GroupResource) -> bool {
+        matches!(self.0.lock().get(name), Some((_, Definition::Unserved { .. })))
+    }
+
+    pub fn unserved_in_namespaces(&self) -> BTreeSet<GroupResource> {
+        let all = self.0.lock();
+        let unserved = all.iter().filter(|(_, (_, it))| *it == Definition::Unserved { namespaced: true });
+        unserved.map(|(name, _)| name.clone()).collect()
+    }
+
     /// Adds the `known` CRDs that discovery missed, and moves those with several versions to the storage version.
     pub async fn correct(
         &self,
@@ -82,7 +94,7 @@ impl Definitions {
         // A catalog keeps the first version that it is given of a resource.
         let corrected = read.values().filter_map(|(_, definition)| match definition {
             Definition::Served { resource, .. } => Some(resource.clone()),
-            Definition::Absent | Definition::Unserved => None,
+            Definition::Absent | Definition::Unserved { .. } => None,
         });
         let mut catalog = Catalog::of(corrected.chain(discovered.resources.iter().map(|it| Resource::clone(it))));
         catalog.unavailable = discovered.unavailable;

@@ -1,5 +1,6 @@
 //! The inventory as the rest of the server uses it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::contents::{Rounds, instances};
-use super::definitions::Definitions;
+use super::definitions::{Definitions, UNSERVED};
 use super::follower;
 use super::health::Health;
 use super::live::{CONCURRENT_CALLS, Live, gap};
@@ -171,6 +172,12 @@ impl Inventory {
         for pointers in [&mut reach.leaves, &mut reach.branches] {
             pointers.retain(|pointer| !facts.graph.knows(&pointer.uid));
         }
+        // Reading these would give "not found", although they are still there.
+        let reached = reach.leaves.iter().chain(&reach.branches).map(|pointer| &pointer.resource.name);
+        let unserved: BTreeSet<_> = reached.filter(|name| self.shared.definitions.is_unserved(name)).collect();
+        let error = kube::Error::Service(UNSERVED.into());
+        facts.gaps.extend(unserved.into_iter().map(|name| gap(&Need::Dependents, name, &error)));
+
         let (leaves, branches) = futures::join!(live.read(reach.leaves, true), live.read(reach.branches, false));
         for (resource, error) in [leaves.store(facts), branches.store(facts)].into_iter().flatten() {
             facts.gaps.push(gap(&Need::Dependents, &resource.name, &error));

@@ -81,7 +81,7 @@ pub struct Gap {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
     Forbidden,
-    /// An aggregated API does not answer.
+    /// An aggregated API does not answer, or a CRD does not serve what is in a namespace.
     ApiDown,
     /// A CRD serves no version, or its conversion webhook does not answer.
     BrokenDefinition,

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::cluster::Cluster;
 use super::traffic::Traffic;
-use crate::sandbox::{Crd, Http, Launch, NAME, NAMESPACE, Reply, eventually, merged, object, protected};
+use crate::sandbox::{Crd, Http, Launch, NAME, NAMESPACE, Reply, eventually, merged, object, owned_by, protected};
 
 /// A CRD of its own, and a protected instance in a namespace of its own.
 struct Widgets {
@@ -85,11 +85,22 @@ fn without_its_right_to_read_it_refuses_a_crd_and_a_namespace_also_after_a_resta
 fn a_crd_that_serves_no_version_is_refused_also_after_a_restart() {
     let cluster = Cluster::running(&json!({}));
     let (admin, widgets) = (cluster.admin(), Widgets::install(&cluster));
+    let owner = object("v1", "ConfigMap", widgets.namespace["metadata"]["name"].as_str().unwrap(), "owner");
+    let owner = admin.create(&owner).ok();
+    admin.patch(&widgets.instance, owned_by(&owner, json!({}))).ok();
+    cluster.wait_registered(&owner);
+
     widgets.define(&cluster, &[("v1", false)], no_conversion());
     widgets.wait_unlistable(&cluster, "v1");
     refused(admin.delete(&widgets.crd), "it serves no version");
+    refused(admin.delete(&widgets.namespace), "it serves no version");
+    refused(admin.delete(&owner), "it serves no version");
+
     restart(&cluster);
     refused(admin.delete(&widgets.crd), "it serves no version");
+    // Now it does not know of the instance. Kubernetes cannot delete that either, so nothing would be lost.
+    let warnings = admin.dry_run(&widgets.namespace).warnings;
+    assert!(warnings.concat().contains("cannot read widgets."), "{warnings:?}");
     widgets.remove(&cluster);
 }
 
