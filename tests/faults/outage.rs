@@ -172,6 +172,36 @@ fn break_glass_works_as_documented_while_holdfast_is_down() {
     cluster.wait_guarded(&ruled);
 }
 
+fn warn_mode_alone_frees_what_rules_cover(helm: Helm) {
+    let (cluster, enforcing) = (Cluster::empty(), json!({"protection": {"rules": values()["protection"]["rules"]}}));
+    let (admin, release) = (cluster.admin(), cluster.release(helm));
+    let key = object("v1", "Secret", &cluster.namespace("glass"), "key");
+    let ruled = admin.create(&labelled(key, "tier", "keys")).ok();
+    release.install(&enforcing).ok();
+    cluster.start_replica(&Launch::default()).kill();
+    fails_closed(admin.dry_run(&ruled));
+
+    release.upgrade(&merged(enforcing.clone(), json!({"protection": {"mode": "warn"}}))).ok();
+    eventually("the deletion passes", || admin.dry_run(&ruled));
+
+    release.upgrade(&enforcing).ok();
+    cluster.start_replica(&Launch::default());
+    cluster.wait_registered(&ruled);
+    cluster.wait_guarded(&ruled);
+    release.uninstall().ok();
+    assert_eq!(cluster.webhook_configurations(), [] as [Value; 0]);
+}
+
+#[test]
+fn with_holdfast_down_helm_3_frees_what_rules_cover_by_warn_mode_alone() {
+    warn_mode_alone_frees_what_rules_cover(Helm::V3);
+}
+
+#[test]
+fn with_holdfast_down_helm_4_frees_what_rules_cover_by_warn_mode_alone() {
+    warn_mode_alone_frees_what_rules_cover(Helm::V4);
+}
+
 #[test]
 fn reconcilers_that_cannot_work_leave_admission_alone() {
     let enabled = json!({"enabled": true});

@@ -149,7 +149,28 @@ webhooks:
 {{ include "holdfast.floor" . | include "holdfast.notingEntries" }}
 ---
 {{- /* Holdfast fills this one from the rules. Helm renders it, so that it goes on a rollback or an uninstall. */}}
+{{- $metadata := include "holdfast.configurationMetadata" (dict "root" $ "suffix" "-runtime") | fromYaml }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
-  {{- include "holdfast.configurationMetadata" (dict "root" $ "suffix" "-runtime") | nindent 2 }}
+  {{- toYaml $metadata | nindent 2 }}
+
+{{- /*
+Switching to warn mode is a way out while Holdfast is down, when nobody rewrites the entries that fail closed. So in
+that one upgrade, a hook puts an empty configuration in their place.
+*/}}
+{{- $closed := false }}
+{{- if eq (include "holdfast.protection" . | fromJson).mode "warn" }}
+{{- range (lookup "admissionregistration.k8s.io/v1" "ValidatingWebhookConfiguration" "" $metadata.name).webhooks }}
+{{- $closed = or $closed (eq .failurePolicy "Fail") }}
+{{- end }}
+{{- end }}
+{{- if $closed }}
+{{- $hook := dict "helm.sh/hook" "post-upgrade,post-rollback" "helm.sh/hook-delete-policy" "before-hook-creation" }}
+{{- $ours := dict "meta.helm.sh/release-name" .Release.Name "meta.helm.sh/release-namespace" .Release.Namespace }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  {{- merge (dict "annotations" (merge $hook $ours)) $metadata | toYaml | nindent 2 }}
+{{- end }}
