@@ -142,8 +142,11 @@ impl Registrar {
         if wanted != second {
             let write =
                 within(CALL_TIMEOUT, self.configurations.replace(&second_name, &PostParams::default(), &wanted)).await;
-            if !won("write the entries", write)? {
-                return Ok(Progress::Outraced);
+            match won("write the entries", write) {
+                Ok(true) => {}
+                Ok(false) => return Ok(Progress::Outraced),
+                // The entries that are there may lack a rule.
+                Err(error) => return self.park(&first, &floor, false).await.and(Err(error)),
             }
             tracing::info!(name = second_name, entries = wanted.webhooks.map_or(0, |it| it.len()), "wrote the entries");
         }

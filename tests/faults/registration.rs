@@ -17,6 +17,10 @@ fn key_in(cluster: &Cluster, env: &str) -> (Value, Value) {
     (namespace, admin.create(&labelled(object("v1", "Secret", &name, "key"), "tier", "keys")).ok())
 }
 
+fn is_parked(cluster: &Cluster) -> bool {
+    cluster.stand_in()["objectSelector"]["matchExpressions"].is_array()
+}
+
 #[test]
 fn rules_fail_closed_before_holdfast_has_ever_run_and_precisely_once_it_has() {
     let cluster = Cluster::empty();
@@ -47,13 +51,12 @@ fn rules_fail_closed_before_holdfast_has_ever_run_and_precisely_once_it_has() {
 fn wiped_entries_are_written_back_and_a_deleted_configuration_is_not() {
     let cluster = Cluster::running(&values());
     let (admin, replica, (_, ruled)) = (cluster.admin(), cluster.replica(), key_in(&cluster, "prod"));
-    let is_parked = || cluster.stand_in()["objectSelector"]["matchExpressions"].is_array();
     let written = cluster.entries();
     admin.patch(&runtime_configuration(), json!({"webhooks": null})).ok();
     eventually("the entries are back", || cluster.entries() == written);
 
     admin.delete(&runtime_configuration()).ok();
-    eventually("the chart's entry stands in", || !is_parked());
+    eventually("the chart's entry stands in", || !is_parked(&cluster));
     eventually("Holdfast complains", || replica.metric("holdfast_registration_errors_total", &[]) >= 2.0);
     assert!(replica.logs().contains("holdfast-runtime is missing") && replica.is_ready(), "{}", replica.logs());
     cluster.wait_guarded(&ruled);
@@ -69,4 +72,24 @@ fn wiped_entries_are_written_back_and_a_deleted_configuration_is_not() {
     cluster.start_replica(&Launch::default());
     assert_eq!(cluster.webhook_configurations(), [] as [Value; 0]);
     admin.delete(&ruled).ok();
+}
+
+#[test]
+fn while_the_entries_cannot_be_written_the_charts_entry_stands_in() {
+    let cluster = Cluster::running(&values());
+    let (admin, (_, ruled)) = (cluster.admin(), key_in(&cluster, "prod"));
+    let role = object("rbac.authorization.k8s.io/v1", "ClusterRole", "", "holdfast-server");
+    let rights = admin.get(&role).ok()["rules"].take();
+    let without_updates: Value = rights.to_string().replace(r#""update""#, r#""get""#).parse().unwrap();
+    admin.patch(&role, json!({"rules": without_updates})).ok();
+    eventually("the chart's entry stands in", || {
+        admin.patch(&runtime_configuration(), json!({"webhooks": null})).ok();
+        !is_parked(&cluster)
+    });
+    cluster.wait_registered(&ruled);
+    cluster.wait_guarded(&ruled);
+
+    admin.patch(&role, json!({"rules": rights})).ok();
+    eventually("the entries are back", || is_parked(&cluster));
+    cluster.wait_guarded(&ruled);
 }
