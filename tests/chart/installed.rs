@@ -92,8 +92,10 @@ fn every_series_that_an_alert_selects_is_one_that_the_server_exposes() {
     let expressions = items(&rules["spec"]["groups"][0]["rules"]).map(|rule| rule["expr"].as_str().unwrap());
     let selectors: Vec<_> = expressions.flat_map(|expression| expression.split("holdfast_").skip(1)).collect();
     assert!(!selectors.is_empty());
+    // A reconciler has series of its own only once it has work, which its own tests give it.
+    let is_shared = |selector: &&str| !["quota_expiry_", "aws_gc_", "azure_"].iter().any(|it| selector.starts_with(it));
 
-    for selector in selectors {
+    for selector in selectors.into_iter().filter(is_shared) {
         let (name, matchers) = selector.split_once('}').unwrap().0.split_once('{').unwrap();
         // Prometheus adds the namespace, and a pattern may be for series that only a failure brings.
         let labels = matchers.split(',').filter(|label| !label.starts_with("namespace=") && !label.contains("=~"));
