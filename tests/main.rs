@@ -9,6 +9,7 @@ mod commands;
 mod execution;
 mod faults;
 mod layers;
+mod manual;
 mod quota;
 mod safeguards;
 pub mod sandbox;

@@ -1,4 +1,4 @@
-# The keys down to `reconcilers` are Holdfast's configuration file: see docs/configuration.md.
+# The keys down to `reconcilers` are Holdfast's configuration file: see docs/reference/configuration.md.
 protection:
   # `warn` allows everything, and reports each denial as a warning, an Event and a metric.
   mode: enforce

@@ -11,6 +11,8 @@ mod output;
 mod plugin;
 mod reach;
 mod records;
+#[cfg(test)]
+mod reference;
 mod rules;
 mod scan;
 mod selection;

@@ -1,4 +1,4 @@
-//! What programs read in a response. This is a public format: see `docs/commands.md`.
+//! What programs read in a response. This is a public format: see `docs/reference/formats.md`.
 
 use serde::{Deserialize, Serialize};
 

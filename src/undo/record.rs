@@ -1,4 +1,4 @@
-//! The record format, `holdfast.dev/record.v1`. It is public and frozen: `docs/undo.md` describes it.
+//! The record format, `holdfast.dev/record.v1`. It is public and frozen: `docs/reference/formats.md` describes it.
 //!
 //! A record is a head Secret with an index, and the deleted objects in the same order. Unless they are small, the
 //! objects lie in further Secrets, its parts. So the history can be read without reading what was deleted.

@@ -152,7 +152,7 @@ pub fn restoring(size: Size) -> Vec<Finding> {
     ]
 }
 
-/// Writes one deletion of `count` objects as `docs/undo.md` describes it.
+/// Writes one deletion of `count` objects as `docs/reference/formats.md` describes it.
 fn write_record(admin: &Client, number: usize, count: usize) {
     let gzip = |value: Value| {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());

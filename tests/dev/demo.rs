@@ -46,7 +46,7 @@ fn protect(alice: &Client) -> anyhow::Result<()> {
     alice.create(&merged(object("v1", "PersistentVolumeClaim", "shop", "orders"), storage)).ok();
 
     remark("A label protects an object of any kind.");
-    passes(alice, "kubectl -n shop label secret signing-key holdfast.dev/protected=true")?;
+    passes(alice, "kubectl -n shop label --field-manager=holdfast secret signing-key holdfast.dev/protected=true")?;
     let denial = is_refused(alice, "kubectl -n shop delete secret signing-key")?;
 
     remark("The denial's last line confirms this one object, for 15 minutes.");
@@ -55,7 +55,7 @@ fn protect(alice: &Client) -> anyhow::Result<()> {
     ensure!(!alice.exists(&secret), "the Secret is still there");
 
     remark("A deletion that would destroy a protected object is refused at its root.");
-    passes(alice, "kubectl -n shop label pvc orders holdfast.dev/protected=true")?;
+    passes(alice, "holdfast protect pvc/orders -n shop")?;
     is_refused(alice, "kubectl delete namespace shop")?;
 
     remark("See what is in the way, confirm all of it, and delete.");

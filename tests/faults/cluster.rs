@@ -99,7 +99,7 @@ impl Cluster {
         entries(&self.webhook_configuration()).find(|entry| entry["name"] == "rules.holdfast.dev").unwrap().clone()
     }
 
-    /// Runs a line of the operations page.
+    /// Runs a line of the manual.
     #[track_caller]
     pub fn as_documented(&self, line: &str) {
         self.as_documented_on(line, "");
@@ -108,8 +108,8 @@ impl Cluster {
     /// The same, with `target` in the place of `TYPE/NAME`.
     #[track_caller]
     pub fn as_documented_on(&self, line: &str, target: &str) {
-        let page = std::fs::read_to_string(repository("docs/operations.md")).unwrap();
-        assert!(page.contains(line), "docs/operations.md does not say: {line}");
+        let says = |page: &&str| std::fs::read_to_string(repository(page)).unwrap().contains(line);
+        assert!(["docs/operations.md", "docs/upgrading.md"].iter().any(says), "the manual does not say: {line}");
         let line = line.replace("TYPE/NAME", target);
         self.admin().command("sh", &["-c", &line]).env("USER", "rescuer").dir(&repository("")).run().ok();
     }

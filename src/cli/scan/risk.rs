@@ -1,4 +1,4 @@
-//! One thing that a scan found. Its JSON is a public format: see `docs/commands.md`.
+//! One thing that a scan found. Its JSON is a public format: see `docs/reference/commands.md`.
 
 use serde::Serialize;
 

@@ -1,6 +1,6 @@
 //! The Secret that the replicas share.
 //!
-//! This is a stored format, described in `docs/certificates.md`: every later version must read it.
+//! This is a stored format, described in `docs/reference/formats.md`: every later version must read it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,0 +1,4 @@
+//! The README and `docs/` tell the truth.
+
+mod links;
+mod tutorial;
