@@ -25,7 +25,7 @@ use crate::controller::{self, Election};
 use crate::guard::{Installation, Policy};
 use crate::inventory::Inventory;
 use crate::reconcile;
-use crate::registration::Registrar;
+use crate::registration::{Monitor, Registrar};
 use crate::review::{Reporter, Reviewer};
 use crate::server::certificates::Tls;
 use crate::server::certificates::files::{Files, Source};
@@ -119,6 +119,10 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let life = Life::new(tls.clone(), in_cluster.then(|| inventory.clone()));
 
     if in_cluster {
+        parts.spawn("monitor", Monitor::new(client.clone(), &installation, events.clone(), &metrics).run().map(Ok));
+        if let Some(recorder) = &recorder {
+            parts.spawn("lost records", recorder.announce_losses(installation.clone(), events.clone()).map(Ok));
+        }
         let election = Election {
             namespace: installation.namespace,
             lease: settings.name.clone(),

@@ -25,7 +25,7 @@ use std::process::ExitCode;
 use anyhow::anyhow;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use commands::{check, confirm, forget, gc, history, list, protect, serve, undo};
+use commands::{check, confirm, forget, gc, history, list, protect, serve, status, undo};
 
 /// Governs deletion in a Kubernetes cluster
 #[derive(Parser)]
@@ -95,6 +95,13 @@ enum Command {
         #[command(flatten)]
         cluster: session::Args,
     },
+    /// Tell whether this cluster is guarded, and what to do if it is not
+    Status {
+        #[command(flatten)]
+        args: status::Args,
+        #[command(flatten)]
+        cluster: session::Args,
+    },
     /// Collect what a deleted cluster left in a cloud
     Gc(gc::Args),
     /// Run the admission webhook and the enabled reconcilers
@@ -117,6 +124,7 @@ pub async fn run() -> ExitCode {
         Command::History { args, cluster } => history::run(args, cluster.or(leading)).await,
         Command::Undo { args, cluster } => undo::run(args, cluster.or(leading)).await,
         Command::Forget { args, cluster } => forget::run(args, cluster.or(leading)).await,
+        Command::Status { args, cluster } => status::run(args, cluster.or(leading)).await,
         _ if leading != session::Args::default() => Err(anyhow!("this command does not take kubectl's flags")),
         Command::Gc(args) => gc::run(args).await,
         Command::Serve(args) => serve::run(args).await,

@@ -14,6 +14,8 @@ pub struct Instruments {
     pub crashes: Counter,
     pub evicted: Counter,
     pub errors: Counter,
+    /// Those errors that come after several attempts at one record. It is no metric of its own.
+    pub stalled: Counter,
     /// Only the leader sets these.
     pub levels: Levels,
 }
@@ -42,6 +44,7 @@ impl Instruments {
             crashes: dropped("crash"),
             evicted: counter("undo_evicted", "Records that were removed before their time, to make room"),
             errors: counter("undo_errors", "Failures to write or expire a record, or to keep or erase a volume"),
+            stalled: Counter::default(),
             levels: Levels {
                 stored_bytes: gauge("undo_stored_bytes", "How much of undo.maxSize the records use"),
                 kept_volumes: gauge("undo_kept_volumes", "Volumes that are kept"),

@@ -12,6 +12,7 @@ pub mod history;
 mod instances;
 pub mod keeper;
 mod live;
+pub mod losses;
 mod metrics;
 pub mod record;
 pub mod recorder;

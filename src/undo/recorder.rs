@@ -20,11 +20,13 @@ use super::metrics::Instruments;
 use super::record::{self, Deleted, Entry};
 use super::room::Room;
 use super::store::Store;
-use super::{instances, live, upkeep};
+use super::{instances, live, losses, upkeep};
 use crate::cluster::backoff::Backoff;
 use crate::cluster::client::{describe, status_code, within};
+use crate::cluster::events::Events;
 use crate::config::Undo;
 use crate::controller::Reconciler;
+use crate::guard::Installation;
 use crate::model::Review;
 use crate::server::metrics::Metrics;
 
@@ -39,6 +41,8 @@ const BATCH_PAUSE: Duration = Duration::from_millis(900);
 const LONGEST_REVIEW: Duration = Duration::from_secs(35);
 const LOOK_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
+/// So many attempts take longer than an API server needs to restart.
+const STALLED_AFTER: usize = 8;
 const CONCURRENT_WRITES: usize = 4;
 /// Each holds its records in memory until it knows that they fit.
 const CONCURRENT_DEFINITIONS: usize = 4;
@@ -151,6 +155,10 @@ impl Recorder {
         }
     }
 
+    pub fn announce_losses(&self, installation: Installation, events: Events) -> impl Future<Output = ()> + use<> {
+        losses::announce(self.room.instruments.clone(), installation, events)
+    }
+
     /// The leader's share of the work.
     pub fn upkeep(&self) -> Reconciler {
         Reconciler::new("undo", false, self.room.clone(), upkeep::run)
@@ -230,6 +238,7 @@ impl Writer {
                 Ok(()) => break,
                 Err(error) if matches!(status_code(&error), Some(413 | 422)) => return give_up(&describe(&error)),
                 Err(error) if attempt == 0 => tracing::warn!(error = describe(&error), "cannot write a record yet"),
+                Err(_) if attempt >= STALLED_AFTER => _ = instruments.stalled.inc(),
                 Err(_) => {}
             }
             instruments.errors.inc();

@@ -19,6 +19,8 @@ const RISING: &str = "time()";
 #[rustfmt::skip]
 const FIRED_BY: &[(&str, &str, &str, &str)] = &[
     ("HoldfastDown", "inventory_synced", "", "0"),
+    ("HoldfastSwitchedOff", "webhook_drift", "kind=missing", "1"),
+    ("HoldfastEntryChanged", "webhook_drift", "kind=changed", "1"),
     ("HoldfastDenied", "reviews_total", "verdict=denied dry_run=false", RISING),
     ("HoldfastReviewsFailing", "reviews_total", "verdict=error", RISING),
     ("HoldfastReviewsFailing", "reviews_total", "verdict=malformed", RISING),
@@ -149,6 +151,16 @@ fn each_fault_fires_its_alert_and_a_healthy_server_none() {
     sandbox.install_crds(&[widgets]);
     prometheus.fires(&[]);
 
+    let edit = r#"{"webhooks": [{"name": "cascade.holdfast.dev", "failurePolicy": "Ignore"}]}"#;
+    admin.kubectl(&["patch", "validatingwebhookconfiguration", NAME, "-p", edit]).ok();
+    prometheus.fires(&["HoldfastEntryChanged"]);
+    admin.delete(&sandbox.webhook_configuration()).ok();
+    prometheus.fires(&["HoldfastSwitchedOff"]);
+    eventually("the second goes with it", || sandbox.webhook_configurations().is_empty());
+    sandbox.release(Helm::V4).upgrade(&values).ok();
+    eventually("the caBundle is back", || admin.dry_run(&object("v1", "Namespace", "", NAMESPACE)).code == 403);
+    prometheus.fires(&[]);
+
     // The series of a refused update begins at 1, and here it never increases.
     let map = admin.create(&protected(object("v1", "ConfigMap", &sandbox.namespace("alerts"), "prices"))).ok();
     assert_eq!(admin.patch(&map, json!({"metadata": {"labels": null}})).code, 403);
@@ -161,6 +173,12 @@ fn each_fault_fires_its_alert_and_a_healthy_server_none() {
         sandbox.replica().metric("holdfast_certificate_errors_total", &[]) > 0.0
     });
     prometheus.fires(&["HoldfastDenied", "HoldfastCertificateFailing"]);
+
+    admin.delete(&object("v1", "ServiceAccount", NAMESPACE, NAME)).ok();
+    eventually("the replica knows that its token is gone", || {
+        sandbox.replica().metric("holdfast_inventory_synced", &[]) == 0.0
+    });
+    prometheus.fires(&["HoldfastDown", "HoldfastInventoryIncomplete", "HoldfastDenied", "HoldfastCertificateFailing"]);
 
     // A denial outlives the replica that counted it.
     sandbox.kill_replicas();

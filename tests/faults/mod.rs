@@ -12,6 +12,7 @@ mod registration;
 mod restarts;
 mod self_guard;
 mod startup;
+mod status;
 mod upgrades;
 
 pub mod cluster;

@@ -6,12 +6,14 @@ pub mod sandbox;
 #[path = "../faults/traffic.rs"]
 mod traffic;
 
+use std::os::unix::fs::PermissionsExt;
 use std::time::Instant;
 
 use serde_json::{Value, json};
 
 use cluster::Cluster;
-use sandbox::{NAMESPACE, eventually, merged, object, protected};
+use sandbox::disk::{Disk, claim};
+use sandbox::{NAME, NAMESPACE, eventually, merged, object, protected};
 use traffic::Traffic;
 
 const OPERATIONS: &str = "docs/operations.md";
@@ -31,6 +33,7 @@ fn main() {
         a_deletion_is_refused_until_it_is_confirmed,
         ordinary_pods_cannot_preempt_it,
         no_request_fails_during_a_restart_an_upgrade_and_a_drain,
+        undo_gives_a_new_pod_the_file_that_the_old_one_wrote,
         an_outage_fails_closed_until_the_glass_is_broken,
         uninstalling_leaves_nothing_in_the_way
     );
@@ -41,6 +44,7 @@ fn the_readme_installs_it_under_the_restricted_standard(cluster: &Cluster) {
     cluster.run_documented("README.md", "helm install");
     let [first, second] = rolled_out(cluster);
     assert_ne!(first["spec"]["nodeName"], second["spec"]["nodeName"]);
+    wait_healthy(cluster);
 }
 
 fn a_deletion_is_refused_until_it_is_confirmed(cluster: &Cluster) {
@@ -73,7 +77,7 @@ fn no_request_fails_during_a_restart_an_upgrade_and_a_drain(cluster: &Cluster) {
     let traffic = Traffic::deletions(cluster);
     for disruption in [
         "kubectl -n holdfast-system rollout restart deployment/holdfast",
-        &format!("{UPGRADE} --set protection.confirmationTTL=10m"),
+        &format!("{UPGRADE} --set undo.volumes.minAge=0s"),
         "kubectl drain node-1 && kubectl uncordon node-1 && kubectl drain node-2 && kubectl uncordon node-2",
     ] {
         let before = uids(&rolled_out(cluster));
@@ -82,6 +86,29 @@ fn no_request_fails_during_a_restart_an_upgrade_and_a_drain(cluster: &Cluster) {
         traffic.flow();
     }
     println!("           {} objects were each refused, confirmed and deleted", traffic.flow());
+}
+
+/// The upgrade before this made even a new volume worth keeping.
+fn undo_gives_a_new_pod_the_file_that_the_old_one_wrote(cluster: &Cluster) {
+    let admin = cluster.admin();
+    admin.create(&restricted_namespace("shop")).ok();
+    let disk = Disk::bound(&admin, &claim("shop", "orders"), "Delete");
+    std::fs::set_permissions(disk.file().parent().unwrap(), PermissionsExt::from_mode(0o777)).unwrap();
+    cluster.run("kubectl create -n shop -f tests/nodes/writer.yaml");
+    let read = || {
+        let pod = eventually("the Pod runs", || cluster.ready_pods("shop").pop());
+        let name = pod["metadata"]["name"].as_str().unwrap().to_owned();
+        let log = || Some(cluster.run(&format!("kubectl logs -n shop {name}"))).filter(|log| log.ends_with('\n'));
+        (eventually("the Pod has read the file", log), name)
+    };
+    let (written, old_pod) = read();
+    assert_eq!(written, format!("written by {old_pod}\n"));
+
+    cluster.run("kubectl delete namespace shop");
+    cluster.run("holdfast undo namespace/shop --yes");
+    let (found, new_pod) = read();
+    assert_ne!(new_pod, old_pod);
+    assert_eq!(found, written);
 }
 
 fn an_outage_fails_closed_until_the_glass_is_broken(cluster: &Cluster) {
@@ -94,21 +121,45 @@ fn an_outage_fails_closed_until_the_glass_is_broken(cluster: &Cluster) {
     assert!(refused.code == 500 && refused.message().contains("failed calling webhook"), "{refused}");
     admin.delete(&ordinary).ok();
 
+    let status = admin.holdfast(&["status"]);
+    assert!(status.code == 1 && status.stdout.contains("the replicas are down"), "{status}");
+
+    lift_the_guard(cluster);
     cluster.run_documented(OPERATIONS, "kubectl delete validatingwebhookconfiguration");
     eventually("the protected object can be deleted", || admin.delete(&precious));
 
     cluster.run("kubectl -n holdfast-system scale deployment/holdfast --replicas=2");
     cluster.run(UPGRADE);
     rolled_out(cluster);
+    wait_healthy(cluster);
     wait_guarded(cluster, &protected_map(cluster, "precious"));
 }
 
 fn uninstalling_leaves_nothing_in_the_way(cluster: &Cluster) {
+    lift_the_guard(cluster);
     cluster.run_documented(OPERATIONS, "helm uninstall");
     assert_eq!(cluster.webhook_configurations(), [] as [Value; 0]);
     eventually("nothing is protected", || cluster.admin().delete(&object("v1", "ConfigMap", "default", "precious")));
     cluster.run_documented(OPERATIONS, "kubectl delete namespace holdfast-system");
     assert_eq!(cluster.run("kubectl get clusterroles,priorityclasses -l app.kubernetes.io/name=holdfast -o name"), "");
+}
+
+fn lift_the_guard(cluster: &Cluster) {
+    let deployment = object("apps/v1", "Deployment", NAMESPACE, NAME);
+    eventually("Holdfast guards itself", || cluster.admin().dry_run(&deployment).code == 403);
+    cluster.run_documented(OPERATIONS, "kubectl delete validatingadmissionpolicybinding");
+    eventually("the guard is lifted", || cluster.admin().dry_run(&deployment));
+}
+
+fn wait_healthy(cluster: &Cluster) {
+    eventually("holdfast status finds nothing to say", || {
+        let status = cluster.admin().holdfast(&["status"]);
+        if status.stdout.lines().take_while(|it| !it.is_empty()).all(|it| it.starts_with("ok")) && status.code == 0 {
+            Ok(())
+        } else {
+            Err(status)
+        }
+    });
 }
 
 fn restricted_namespace(name: &str) -> Value {

@@ -18,6 +18,20 @@ spec:
           annotations:
             summary: No replica of Holdfast can answer reviews.
             description: In enforce mode, protected objects, namespaces, CRDs and volume claims cannot be deleted.
+        - alert: HoldfastSwitchedOff
+          expr: max by (namespace) (holdfast_webhook_drift{ {{- $here }},kind="missing"}) > 0
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: A webhook configuration of Holdfast is gone, so deletions may pass unseen.
+            description: The command `holdfast status` names it, and `helm upgrade` brings it back.
+        - alert: HoldfastEntryChanged
+          expr: max by (namespace) (holdfast_webhook_drift{ {{- $here }},kind="changed"}) > 0
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: A webhook entry of Holdfast was changed to fail open, or to skip requests.
+            description: The command `holdfast status` names the entry, and how to put it right.
         - alert: HoldfastDenied
           {{- /* increase() misses the denial that brings a series into being. */}}
           expr: >-

@@ -41,6 +41,10 @@
   resources: [validatingwebhookconfigurations]
   resourceNames: [{{ printf "%s-runtime" (include "holdfast.fullname" .) | quote }}]
   verbs: [get, list, watch, update, delete]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingwebhookconfigurations]
+  resourceNames: [{{ printf "%s-volumes" (include "holdfast.fullname" .) | quote }}]
+  verbs: [get, list, watch]
 {{- end }}
 
 {{- define "holdfast.localRules" }}

@@ -19,7 +19,7 @@
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingwebhookconfigurations]
   resourceNames: [{{ printf "%s-volumes" (include "holdfast.fullname" .) | quote }}]
-  verbs: [get, list, watch, patch]
+  verbs: [patch]
 {{- end }}
 {{- end }}
 
@@ -89,13 +89,12 @@ data:
       kubectl -n {{ .Release.Namespace }} get secrets -l app.kubernetes.io/component=undo
 {{- end }}
 
-{{- if include "holdfast.keepsVolumes" . }}
----
 {{- /*
 Kubernetes erases a volume only after it has marked it Released, and Holdfast keeps it before it lets that happen.
 The gate has a configuration of its own, so that deleting the others in an emergency erases nothing. It holds no
 user up, so it fails closed in every mode and for everyone.
 */}}
+{{- define "holdfast.volumeGate" }}
 {{- $gate := include "holdfast.entry" (dict "root" $ "name" "kept-volumes.holdfast.dev" "closed" true "conditions" dict) | fromYamlArray | first }}
 {{- $_ := set $gate.clientConfig.service "path" "/webhooks/enforce" }}
 apiVersion: admissionregistration.k8s.io/v1
@@ -116,6 +115,11 @@ webhooks:
         && !(oldObject.?status.?phase.orValue('') in ['Released', 'Failed'])
   rules:
     - {apiGroups: [""], apiVersions: [v1], resources: [persistentvolumes/status], operations: [UPDATE], scope: "*"}
+{{- end }}
+
+{{- if include "holdfast.keepsVolumes" . }}
+---
+{{ include "holdfast.volumeGate" . | include "holdfast.notingEntries" }}
 {{- else }}
 {{- include "holdfast.refuseToEraseWaitingVolumes" . }}
 {{- end }}

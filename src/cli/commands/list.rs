@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::cli::credentials::Credentials;
 use crate::cli::output::{self, Format};
+use crate::cli::release::Release;
 use crate::cli::session::{self, Session};
 use crate::cluster::discovery::Catalog;
 use crate::guard::{confirmation, gardener};
@@ -53,7 +54,7 @@ enum Enforcement {
     Unenforceable,
     /// An aggregated API server decides for itself whether to call webhooks.
     MaybeUnenforceable,
-    /// Holdfast is not installed, or the user may not read its webhook configuration.
+    /// Holdfast's webhook configuration is gone, was edited, or the user may not read it.
     Unknown,
 }
 
@@ -74,6 +75,11 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
         let strictest = holdfasts.into_iter().max_by_key(|it| (it.mode, it.level));
         let protections = strictest.into_iter().chain(gardener::protection_of(policy, object));
         rows.extend(protections.map(|protection| Row::new(object, &protection, &credentials, &aggregated, now)));
+    }
+    if let Some(drift) = Release::find(&session).await.ok().flatten().and_then(|it| it.drift().into_iter().next()) {
+        output::warning(format_args!("{drift}; see `holdfast status`"));
+        let promised = rows.iter_mut().filter(|row| matches!(row.enforcement, Enforcement::Enforce));
+        promised.for_each(|row| row.enforcement = Enforcement::Unknown);
     }
     rows.sort_by(|a, b| (&a.object.namespace, &a.object).cmp(&(&b.object.namespace, &b.object)));
 

@@ -9,4 +9,5 @@ pub mod list;
 pub mod protect;
 pub mod scan;
 pub mod serve;
+pub mod status;
 pub mod undo;

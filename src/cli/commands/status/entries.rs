@@ -1,0 +1,44 @@
+//! Whether requests are sent to Holdfast, and whether it refuses any.
+
+use serde_json::json;
+
+use super::finding::{Finding, State};
+use crate::cli::release::{Release, shell};
+use crate::model::Mode;
+use crate::registration::drift::{self, Drift, Edit};
+
+pub fn check(release: &Release) -> Vec<Finding> {
+    let finding = |state, message: String| Finding::new("entries", state, message);
+    let drift = release.drift();
+    let mut findings: Vec<_> =
+        drift.iter().map(|it| finding(State::Fault, it.to_string()).cure(cure(release, it))).collect();
+    if findings.is_empty() {
+        findings.push(match release.floor().is_some_and(drift::is_checkable) {
+            true => finding(State::Ok, "the webhook entries are as the chart rendered them".to_owned()),
+            false => finding(State::Unknown, "the installed chart is too old to say what it rendered".to_owned()),
+        });
+    }
+    if release.config.as_ref().is_some_and(|config| config.protection.mode == Mode::Warn) {
+        let warns = Finding::new("mode", State::Fault, "protection.mode is warn, so nothing is refused");
+        findings.push(warns.cure(format!("{} --set protection.mode=enforce", release.upgrade())));
+    }
+    findings
+}
+
+/// Helm leaves alone what it never set, and Helm 4 stops at a field that somebody else has changed.
+fn cure(release: &Release, drift: &Drift) -> String {
+    let Drift::Changed { configuration, entry, edit } = drift else { return release.upgrade() };
+    let patch = |field: &str, value| {
+        let patch = json!({"webhooks": [{"name": entry, field: value}]}).to_string();
+        shell(&["kubectl", "patch", "validatingwebhookconfiguration", configuration, "-p", &patch])
+    };
+    match edit {
+        Edit::Removed => release.upgrade(),
+        Edit::FailsOpen => patch("failurePolicy", Some("Fail")),
+        Edit::SkipsNamespaces => patch("namespaceSelector", None),
+        Edit::OtherRequests => {
+            let get = ["kubectl", "get", "validatingwebhookconfiguration", configuration];
+            format!("take that change back; this shows who made it: {} -o yaml --show-managed-fields", shell(&get))
+        }
+    }
+}

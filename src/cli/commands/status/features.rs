@@ -1,0 +1,88 @@
+//! The safeguards and undo: whether they are on, and whether they work.
+
+use futures::TryStreamExt;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding};
+use k8s_openapi::api::events::v1::Event;
+use kube::Api;
+use kube::api::ListParams;
+
+use super::finding::{Finding, State};
+use crate::cli::release::Release;
+use crate::cli::session::{Session, TIMEOUT};
+use crate::cluster::client::within;
+use crate::cluster::pages;
+use crate::config::Config;
+use crate::model::{Mode, Safeguard, quantity};
+use crate::undo::losses;
+use crate::undo::store::Store;
+
+/// How long a loss counts as a fault.
+const RECENT: SignedDuration = SignedDuration::from_mins(15);
+
+pub async fn safeguards(session: &Session, release: &Release, config: &Config) -> Finding {
+    const CHECK: &str = "safeguards";
+    let settings = &config.safeguards;
+    if !settings.enabled {
+        let off = Finding::new(CHECK, State::Note, "safeguards are off, so only what is protected is refused");
+        return off.cure(format!("{} --set safeguards.enabled=true", release.upgrade()));
+    }
+    if !settings.except.contains(&Safeguard::Holdfast) {
+        let name = format!("{}-guard", release.name);
+        let policies = Api::<ValidatingAdmissionPolicy>::all(session.client.clone());
+        let bindings = Api::<ValidatingAdmissionPolicyBinding>::all(session.client.clone());
+        let both = futures::future::try_join(policies.get_opt(&name), bindings.get_opt(&name));
+        match within(TIMEOUT, both).await {
+            Ok((Some(_), Some(_))) => {}
+            Ok(_) => {
+                let message = format!("the policy {name} or its binding is gone, so Holdfast itself can be deleted");
+                return Finding::new(CHECK, State::Fault, message).cure(release.upgrade());
+            }
+            Err(error) => return Finding::unknown(CHECK, &error),
+        }
+    }
+    match settings.mode {
+        Mode::Enforce => Finding::new(CHECK, State::Ok, "safeguards are on"),
+        Mode::Warn => Finding::new(CHECK, State::Note, "safeguards only warn"),
+    }
+}
+
+pub async fn undo(session: &Session, release: &Release, config: &Config) -> Vec<Finding> {
+    const CHECK: &str = "undo";
+    if !config.undo.enabled {
+        let off = Finding::new(CHECK, State::Note, "undo is off, so deletions are not recorded");
+        return vec![off.cure(format!("{} --set undo.enabled=true", release.upgrade()))];
+    }
+    let store = Store { client: session.client.clone(), namespace: release.namespace.clone() };
+    let room = match store.list().await {
+        Ok(records) => {
+            let used = quantity::format(records.iter().map(|record| record.bytes).sum());
+            let most = quantity::format(config.undo.max_size.0);
+            Finding::new(CHECK, State::Ok, format!("undo is on, and its records take {used} of {most}"))
+        }
+        Err(error) => Finding::unknown(CHECK, &error),
+    };
+    let dropping = match recent_loss(session, release).await {
+        Ok(note) => note.map(|note| {
+            Finding::new(CHECK, State::Fault, note).cure(format!(
+                "raise undo.maxSize or any quota on Secrets, or put a busy kind in undo.exclude; see {}",
+                release.logs()
+            ))
+        }),
+        Err(error) => Some(Finding::unknown(CHECK, &error)),
+    };
+    [room].into_iter().chain(dropping).collect()
+}
+
+/// Each replica says in an Event when it loses records.
+async fn recent_loss(session: &Session, release: &Release) -> kube::Result<Option<String>> {
+    let events = Api::<Event>::namespaced(session.client.clone(), &release.namespace);
+    let of_losses = ListParams::default().fields(&format!("reason={}", losses::REASON));
+    let losses: Vec<_> = pages::items(events, of_losses, TIMEOUT).try_collect().await?;
+    let last =
+        |it: &Event| it.series.as_ref().map(|it| &it.last_observed_time).or(it.event_time.as_ref()).map(|it| it.0);
+    let latest = losses.into_iter().max_by_key(last);
+    Ok(latest
+        .filter(|it| last(it).is_some_and(|at| Timestamp::now().duration_since(at) < RECENT))
+        .and_then(|it| it.note))
+}

@@ -1,0 +1,87 @@
+//! `holdfast status`: is this cluster guarded? Each part is looked at with the user's own credentials.
+
+mod entries;
+mod features;
+mod finding;
+mod replicas;
+mod rights;
+mod rules;
+
+use std::process::ExitCode;
+
+use anstream::println;
+
+use crate::cli::output::{self, BAD, DOUBTFUL, Format, GOOD};
+use crate::cli::release::Release;
+use crate::cli::session::{self, Session};
+use finding::{Finding, State};
+
+const HELP: &str = "Examples:
+  holdfast status --context production
+
+Exit status: 0 if the cluster is guarded, 1 if it is not or only in part, 2 on an error.";
+
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub struct Args {
+    /// The output's format
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Format,
+}
+
+pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode> {
+    let session = Session::open(cluster).await?;
+    let findings = match Release::find(&session).await? {
+        Some(release) => examine(&session, &release).await,
+        None => vec![
+            Finding::new("entries", State::Fault, "Holdfast is not installed: it has no webhook configuration")
+                .cure("install the chart with `helm install`, or choose another cluster with --context"),
+        ],
+    };
+    let faults = findings.iter().any(|finding| finding.state == State::Fault);
+    match args.output {
+        Format::Json => output::json(&findings)?,
+        Format::Text => {
+            findings.iter().for_each(print);
+            println!("\n{}", verdict(&findings));
+        }
+    }
+    Ok(ExitCode::from(u8::from(faults)))
+}
+
+async fn examine(session: &Session, release: &Release) -> Vec<Finding> {
+    let mut findings = entries::check(release);
+    // The floor holds the configuration, and without it no request reaches the replicas.
+    if let Some(config) = &release.config {
+        let (replicas, rights, rules, safeguards, undo) = futures::join!(
+            replicas::check(session, release, config),
+            rights::check(session, release, config),
+            rules::check(session, config),
+            features::safeguards(session, release, config),
+            features::undo(session, release, config),
+        );
+        findings.extend([replicas, vec![rights], rules, vec![safeguards], undo].into_iter().flatten());
+    }
+    findings
+}
+
+fn print(finding: &Finding) {
+    let (style, state) = match finding.state {
+        State::Ok => (GOOD, "ok"),
+        State::Note => (DOUBTFUL, "note"),
+        State::Unknown => (DOUBTFUL, "unknown"),
+        State::Fault => (BAD, "FAULT"),
+    };
+    println!("{style}{state:8}{style:#}{:12}{}", finding.check, output::harmless(&finding.message));
+    if let Some(cure) = &finding.cure {
+        println!("{:20}→ {}", "", output::harmless(cure));
+    }
+}
+
+fn verdict(findings: &[Finding]) -> &'static str {
+    match findings.iter().map(|finding| finding.state).max() {
+        Some(State::Fault) => "This cluster is not fully guarded.",
+        Some(State::Unknown) => "No fault was found, but not everything could be checked.",
+        _ => "This cluster is guarded.",
+    }
+}

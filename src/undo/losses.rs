@@ -1,0 +1,39 @@
+//! Says in an Event when deletions go unrecorded. That is how `holdfast status` learns of it, without Prometheus.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use tokio::time::sleep;
+
+use super::metrics::Instruments;
+use crate::cluster::events::{Event, Events, Severity};
+use crate::guard::Installation;
+
+pub const REASON: &str = "RecordsDropped";
+const INTERVAL: Duration = Duration::from_secs(2);
+
+/// Runs until dropped. It follows the counters, so a flood of losses is one Event, and costs a review nothing.
+pub async fn announce(instruments: Instruments, installation: Installation, events: Events) {
+    let regarding = ObjectReference {
+        api_version: Some("apps/v1".to_owned()),
+        kind: Some("Deployment".to_owned()),
+        namespace: Some(installation.namespace),
+        name: Some(installation.webhook_configuration),
+        ..ObjectReference::default()
+    };
+    let mut causes = [
+        (instruments.queue_full, 0, "deletions came faster than they could be written"),
+        (instruments.unstorable, 0, "what was deleted could not be stored, or does not fit in undo.maxSize"),
+        (instruments.stalled, 0, "the API server keeps refusing to store them"),
+        (instruments.crashes, 0, "a replica ended without writing its last ones"),
+    ];
+    loop {
+        sleep(INTERVAL).await;
+        for (counter, seen, cause) in &mut causes {
+            if std::mem::replace(seen, counter.get()) < *seen {
+                let (regarding, note) = (regarding.clone(), format!("undo is dropping records: {cause}"));
+                events.emit(Event { regarding, severity: Severity::Warning, reason: REASON, action: "Record", note });
+            }
+        }
+    }
+}
