@@ -25,7 +25,7 @@ use crate::controller::{self, Election};
 use crate::guard::{Installation, Policy};
 use crate::inventory::Inventory;
 use crate::reconcile;
-use crate::registration::{Monitor, Registrar};
+use crate::registration::{Monitor, Registrar, rights};
 use crate::review::{Reporter, Reviewer};
 use crate::server::certificates::Tls;
 use crate::server::certificates::files::{Files, Source};
@@ -120,6 +120,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
 
     if in_cluster {
         parts.spawn("monitor", Monitor::new(client.clone(), &installation, events.clone(), &metrics).run().map(Ok));
+        parts.spawn("rights", rights::follow(client.clone(), &installation, config, &metrics).map(Ok));
         if let Some(recorder) = &recorder {
             parts.spawn("lost records", recorder.announce_losses(installation.clone(), events.clone()).map(Ok));
         }

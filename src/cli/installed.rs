@@ -17,12 +17,16 @@ pub struct Installed {
     pub rules: Vec<Value>,
 }
 
+pub const OURS: &str = "app.kubernetes.io/name=holdfast";
+
+pub async fn configurations(session: &Session) -> anyhow::Result<Vec<ValidatingWebhookConfiguration>> {
+    let listed = within(TIMEOUT, Api::all(session.client.clone()).list(&ListParams::default().labels(OURS))).await;
+    Ok(listed.map_err(|error| anyhow!(describe(&error)))?.items)
+}
+
 /// `None` if Holdfast is not installed.
 pub async fn read(session: &Session) -> anyhow::Result<Option<Installed>> {
-    let configurations = Api::<ValidatingWebhookConfiguration>::all(session.client.clone());
-    let ours =
-        within(TIMEOUT, configurations.list(&ListParams::default().labels("app.kubernetes.io/name=holdfast"))).await;
-    let ours = ours.map_err(|error| anyhow!(describe(&error)))?;
+    let ours = configurations(session).await?;
     let Some(floor) = ours.iter().find(|it| it.annotations().contains_key(published::PROTECTION)) else {
         return Ok(None);
     };

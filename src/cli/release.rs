@@ -1,17 +1,17 @@
 //! Finds the installation, from whatever is left of it.
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration as Configuration;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 
+use super::installed::{self, OURS};
 use super::session::{Session, TIMEOUT};
-use crate::cluster::client::{describe, within};
+use crate::cluster::client::within;
 use crate::config::{Config, published};
 use crate::registration::drift::{self, Drift};
 
-pub const OURS: &str = "app.kubernetes.io/name=holdfast";
 const INSTANCE: &str = "app.kubernetes.io/instance";
 
 pub struct Release {
@@ -27,10 +27,7 @@ pub struct Release {
 
 impl Release {
     pub async fn find(session: &Session) -> anyhow::Result<Option<Self>> {
-        let ours = ListParams::default().labels(OURS);
-        let listed = within(TIMEOUT, Api::<Configuration>::all(session.client.clone()).list(&ours)).await;
-        let configurations = listed.map_err(|error| anyhow!(describe(&error)))?.items;
-
+        let configurations = installed::configurations(session).await?;
         let floor = configurations.iter().find(|it| it.annotations().contains_key(published::PROTECTION));
         let config = floor.map(|floor| published::document(floor.annotations()).and_then(published::known_part));
         let config = config.transpose().context("this holdfast is older than the cluster's")?;
@@ -41,6 +38,7 @@ impl Release {
                 (floor.name_any(), service.map(|it| &it.namespace).or(helms).cloned(), floor.labels().clone())
             }
             None => {
+                let ours = ListParams::default().labels(OURS);
                 let deployments = within(TIMEOUT, Api::<Deployment>::all(session.client.clone()).list(&ours)).await;
                 let Some(deployment) = deployments.into_iter().flatten().next() else { return Ok(None) };
                 (deployment.name_any(), deployment.namespace(), deployment.labels().clone())

@@ -24,6 +24,18 @@ impl Selector {
         self.0.matches(labels)
     }
 
+    /// Whether it selects all that `other` does, going by one requirement at a time.
+    pub fn includes(&self, other: &Self) -> bool {
+        use Expression::{DoesNotExist, Exists, In, NotIn};
+        let implies = |given: &Expression, needed: &Expression| match (given, needed) {
+            (In(a, few), In(b, many)) | (NotIn(a, many), NotIn(b, few)) => a == b && few.is_subset(many),
+            (In(a, wanted), NotIn(b, shunned)) => a == b && wanted.is_disjoint(shunned),
+            (In(a, _), Exists(b)) | (DoesNotExist(a), NotIn(b, _)) => a == b,
+            _ => given == needed,
+        };
+        self.0.clone().into_iter().all(|needed| other.0.clone().into_iter().any(|given| implies(&given, &needed)))
+    }
+
     pub fn requirements(&self) -> Vec<LabelSelectorRequirement> {
         LabelSelector::from(self.0.clone()).match_expressions.unwrap_or_default()
     }

@@ -86,13 +86,14 @@ fn edits(entry: &Entry, rendered: &Rendered) -> Vec<Edit> {
     signs.into_iter().filter_map(|(edit, shows)| shows.then_some(edit)).collect()
 }
 
-/// A digest of what picks an entry's requests, as the chart's `holdfast.renderedEntries` takes it.
+/// A digest of which requests an entry sends, and where, as the chart's `holdfast.notingEntries` takes it.
 fn scope(entry: &Entry) -> String {
     // The stand-in's selector is the registrar's to set.
     let objects = entry.object_selector.clone().filter(|_| entry.name != STAND_IN).unwrap_or_default();
     let mut conditions = entry.match_conditions.clone().unwrap_or_default();
     conditions.sort_by(|a, b| a.name.cmp(&b.name));
-    let json = serde_json::to_vec(&(entry.rules.as_deref().unwrap_or_default(), objects, conditions));
+    let rules = entry.rules.as_deref().unwrap_or_default();
+    let json = serde_json::to_vec(&(rules, objects, conditions, &entry.client_config.service));
     HEXLOWER.encode(digest(&SHA256, &json.unwrap_or_default()).as_ref())
 }
 
@@ -105,7 +106,7 @@ impl fmt::Display for Drift {
                     Edit::Removed => "was removed",
                     Edit::FailsOpen => "was changed to fail open: its failurePolicy is Ignore",
                     Edit::SkipsNamespaces => "was changed to skip namespaces: it has a namespaceSelector",
-                    Edit::OtherRequests => "was changed in its rules, objectSelector or matchConditions",
+                    Edit::OtherRequests => "was changed in its rules, objectSelector, matchConditions or Service",
                 };
                 write!(f, "the entry {entry} of the webhook configuration {configuration} {what}")
             }
@@ -144,6 +145,7 @@ mod tests {
             (json!({"failurePolicy": "Ignore"}), Edit::FailsOpen),
             (json!({"namespaceSelector": selector}), Edit::SkipsNamespaces),
             (json!({"objectSelector": selector}), Edit::OtherRequests),
+            (json!({"clientConfig": {"service": {"namespace": "a", "name": "b"}}}), Edit::OtherRequests),
             (json!({"rules": [{"operations": ["CREATE"]}]}), Edit::OtherRequests),
             (json!({"matchConditions": [{"name": "never", "expression": "false"}]}), Edit::OtherRequests),
         ] {

@@ -1,6 +1,5 @@
 //! Reports when Holdfast is switched off or weakened: by an edit of its entries, or by an upgrade that covers less.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -12,15 +11,16 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
+use super::coverage;
 use super::drift::{self, Drift};
 use crate::cluster::backoff::Backoff;
 use crate::cluster::changes::changes;
 use crate::cluster::client::{describe, within, won};
 use crate::cluster::events::{Event, Events, Severity};
-use crate::config::{Config, published};
+use crate::config::published;
 use crate::guard::Installation;
 use crate::report::prose::abridged;
 use crate::server::metrics::Metrics;
@@ -29,8 +29,10 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
 /// The longest time between two looks, in case a watch is broken.
 const RESYNC: Duration = Duration::from_secs(300);
-/// What the last configuration covered. It is kept on a ConfigMap, which outlasts both the replicas and break-glass.
+/// The last configuration. It is kept on a ConfigMap, which outlasts both the replicas and break-glass.
 const COVERED: &str = "holdfast.dev/covered";
+/// The first release kept no such note, so the chart writes one when it upgrades that.
+const COVERED_BY_FIRST_RELEASE: &str = "holdfast.dev/covered-before";
 
 pub struct Monitor {
     configurations: Api<Configuration>,
@@ -74,9 +76,8 @@ impl Monitor {
 
     async fn look(&mut self) -> anyhow::Result<()> {
         let names = drift::names(&self.floor);
-        let found =
-            within(CALL_TIMEOUT, try_join_all(names.iter().map(|name| self.configurations.get_opt(name)))).await;
-        let found: Vec<_> = found.map_err(|error| anyhow!(describe(&error)))?.into_iter().flatten().collect();
+        let found = call(try_join_all(names.iter().map(|name| self.configurations.get_opt(name)))).await?;
+        let found: Vec<_> = found.into_iter().flatten().collect();
 
         let drift = drift::find(&self.floor, &found);
         for new in drift.iter().filter(|it| !self.reported.contains(it)) {
@@ -95,33 +96,34 @@ impl Monitor {
 
     /// Only the replica whose write goes through reports, so each loss is reported once.
     async fn report_losses(&self, floor: &Configuration) -> anyhow::Result<()> {
-        let now = coverage(&published::known_part(published::document(floor.annotations())?)?);
-        let name = format!("{}-admitted", self.floor);
-        let map =
-            within(CALL_TIMEOUT, self.maps.get_metadata(&name)).await.map_err(|error| anyhow!(describe(&error)))?;
-        let before = map.annotations().get(COVERED).and_then(|text| serde_json::from_str(text).ok());
-        let before: BTreeSet<String> = before.unwrap_or_default();
-        if before == now {
-            return Ok(());
-        }
-        // Otherwise a replica that is behind could take a rule that was just added for one that was dropped.
-        let latest = within(CALL_TIMEOUT, self.configurations.get_metadata(&self.floor)).await;
-        if latest.map_err(|error| anyhow!(describe(&error)))?.resource_version() != floor.resource_version() {
-            return Ok(());
-        }
+        let (now, name) = (published::document(floor.annotations())?, format!("{}-admitted", self.floor));
+        let before = loop {
+            let map = call(self.maps.get_metadata(&name)).await?;
+            let noted = [COVERED, COVERED_BY_FIRST_RELEASE].iter().find_map(|key| map.annotations().get(*key));
+            let before: Option<Value> = noted.and_then(|text| serde_json::from_str(text).ok());
+            if before.as_ref() == Some(&now) {
+                return Ok(());
+            }
+            // Otherwise a replica that is behind could take a rule that was just added for one that was dropped.
+            if call(self.configurations.get_metadata(&self.floor)).await?.resource_version() != floor.resource_version()
+            {
+                return Ok(());
+            }
+            let metadata =
+                json!({"resourceVersion": map.resource_version(), "annotations": {COVERED: now.to_string()}});
+            let patch = Patch::Merge(json!({"metadata": metadata}));
+            let write = within(CALL_TIMEOUT, self.maps.patch_metadata(&name, &PatchParams::default(), &patch)).await;
+            if won("note what is covered", write)? {
+                break before;
+            }
+        };
 
-        let annotations = json!({COVERED: json!(now).to_string()});
-        let patch = json!({"metadata": {"resourceVersion": map.resource_version(), "annotations": annotations}});
-        let write =
-            within(CALL_TIMEOUT, self.maps.patch_metadata(&name, &PatchParams::default(), &Patch::Merge(patch))).await;
-        anyhow::ensure!(won("note what is covered", write)?, "{name} changed meanwhile");
-
-        let mut lost: Vec<_> = before.difference(&now).collect();
-        lost.sort_by_key(|it| it.starts_with("rule "));
+        let Some(before) = before else { return Ok(()) };
+        let lost = coverage::lost(&published::known_part(before)?, &published::known_part(now)?);
         if !lost.is_empty() {
-            tracing::warn!(lost = abridged(&lost, 500, ", "), "the new configuration covers less than the last");
+            tracing::warn!(lost = lost.join(", "), "the new configuration covers less than the last");
             let note = format!(
-                "The new configuration drops {}. If its values were left out by mistake, `helm rollback` brings them back.",
+                "The new configuration {}. If values were left out by mistake, `helm rollback` brings them back.",
                 abridged(&lost, 8, ", ")
             );
             let regarding = floor.object_ref(&());
@@ -132,12 +134,6 @@ impl Monitor {
     }
 }
 
-/// What a configuration covers, in the words of the report.
-fn coverage(config: &Config) -> BTreeSet<String> {
-    let features = [("undo", config.undo.enabled), ("safeguards", config.safeguards.enabled)];
-    let features = features.into_iter().filter(|(_, is_on)| *is_on).map(|(name, _)| name.to_owned());
-    let rules = config.protection.rules.iter();
-    features
-        .chain(rules.flat_map(|rule| rule.resources.iter().map(|it| format!("rule {} for {it}", rule.name))))
-        .collect()
+async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
+    within(CALL_TIMEOUT, request).await.map_err(|error| anyhow!(describe(&error)))
 }

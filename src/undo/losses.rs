@@ -10,6 +10,8 @@ use crate::cluster::events::{Event, Events, Severity};
 use crate::guard::Installation;
 
 pub const REASON: &str = "RecordsDropped";
+/// These records are not lost yet, so this cause is past as soon as it stops recurring.
+pub const STALLED: &str = "the API server keeps refusing to store them";
 const INTERVAL: Duration = Duration::from_secs(2);
 
 /// Runs until dropped. It follows the counters, so a flood of losses is one Event, and costs a review nothing.
@@ -21,11 +23,12 @@ pub async fn announce(instruments: Instruments, installation: Installation, even
         name: Some(installation.webhook_configuration),
         ..ObjectReference::default()
     };
+    // A crash is left to its alert: it is over by the time it is seen, and has seldom cost a record.
     let mut causes = [
         (instruments.queue_full, 0, "deletions came faster than they could be written"),
         (instruments.unstorable, 0, "what was deleted could not be stored, or does not fit in undo.maxSize"),
-        (instruments.stalled, 0, "the API server keeps refusing to store them"),
-        (instruments.crashes, 0, "a replica ended without writing its last ones"),
+        (instruments.stalled, 0, STALLED),
+        (instruments.evicted, 0, "undo.maxSize is reached, so older ones go before their time"),
     ];
     loop {
         sleep(INTERVAL).await;

@@ -238,7 +238,9 @@ impl Writer {
                 Ok(()) => break,
                 Err(error) if matches!(status_code(&error), Some(413 | 422)) => return give_up(&describe(&error)),
                 Err(error) if attempt == 0 => tracing::warn!(error = describe(&error), "cannot write a record yet"),
-                Err(_) if attempt >= STALLED_AFTER => _ = instruments.stalled.inc(),
+                Err(error) if attempt >= STALLED_AFTER || status_code(&error) == Some(403) => {
+                    _ = instruments.stalled.inc()
+                }
                 Err(_) => {}
             }
             instruments.errors.inc();

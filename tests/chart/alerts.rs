@@ -21,6 +21,7 @@ const FIRED_BY: &[(&str, &str, &str, &str)] = &[
     ("HoldfastDown", "inventory_synced", "", "0"),
     ("HoldfastSwitchedOff", "webhook_drift", "kind=missing", "1"),
     ("HoldfastEntryChanged", "webhook_drift", "kind=changed", "1"),
+    ("HoldfastRightsLost", "missing_rights", "", "1"),
     ("HoldfastDenied", "reviews_total", "verdict=denied dry_run=false", RISING),
     ("HoldfastReviewsFailing", "reviews_total", "verdict=error", RISING),
     ("HoldfastReviewsFailing", "reviews_total", "verdict=malformed", RISING),
@@ -174,11 +175,9 @@ fn each_fault_fires_its_alert_and_a_healthy_server_none() {
     });
     prometheus.fires(&["HoldfastDenied", "HoldfastCertificateFailing"]);
 
-    admin.delete(&object("v1", "ServiceAccount", NAMESPACE, NAME)).ok();
-    eventually("the replica knows that its token is gone", || {
-        sandbox.replica().metric("holdfast_inventory_synced", &[]) == 0.0
-    });
-    prometheus.fires(&["HoldfastDown", "HoldfastInventoryIncomplete", "HoldfastDenied", "HoldfastCertificateFailing"]);
+    // Nothing needs these rights just now, so only asking shows that they are gone.
+    admin.delete(&object("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "", "holdfast-server")).ok();
+    prometheus.fires(&["HoldfastRightsLost", "HoldfastDenied", "HoldfastCertificateFailing"]);
 
     // A denial outlives the replica that counted it.
     sandbox.kill_replicas();

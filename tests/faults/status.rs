@@ -110,17 +110,34 @@ fn it_notices_when_the_replicas_their_rights_their_token_or_their_records_are_lo
     paste(&cluster, &cure_for(&cluster, "their ServiceAccount is gone"));
     // No kubelet carries out the restart, so this replica still has its old token.
     assert!(cure_for(&cluster, "Unauthorized").contains("rollout restart"));
+    eventually("it counts every right as missing", || cluster.replica().metric("holdfast_missing_rights", &[]) == 9.0);
 
     cluster.kill_replicas();
     assert!(cure_for(&cluster, "the replicas are down").contains("describe pods"));
     cluster.start_replicas(&Launch::default());
     wait_healthy(&cluster);
 
+    let quota = merged(object("v1", "ResourceQuota", NAMESPACE, "full"), json!({"spec": {"hard": {"secrets": "0"}}}));
+    admin.create(&quota).ok();
+    // As the quota controller would.
+    admin.patch_status(&quota, json!({"status": {"hard": {"secrets": "0"}, "used": {"secrets": "0"}}})).ok();
+    eventually("the quota holds", || {
+        admin.create(&merged(object("v1", "Secret", NAMESPACE, ""), json!({"metadata": {"generateName": "a"}}))).code
+            == 403
+    });
+    admin.delete(&admin.create(&object("v1", "ConfigMap", &cluster.namespace("small"), "small")).ok()).ok();
+    assert!(cure_for(&cluster, "keeps refusing to store them").contains("quota"));
+    admin.delete(&quota).ok();
+
     cluster.reconfigure(merged(everything_on(), json!({"undo": {"maxSize": "16Ki"}})));
     let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(64 << 10).collect();
     let large = merged(object("v1", "ConfigMap", &cluster.namespace("large"), "large"), json!({"data": {"a": noise}}));
     admin.delete(&admin.create(&large).ok()).ok();
-    assert!(cure_for(&cluster, "undo is dropping records").contains("undo.maxSize"));
+    assert!(
+        cure_for(&cluster, "undo is dropping records: what was deleted could not be stored").contains("undo.maxSize")
+    );
+    // The next test on this control plane must not find the Event.
+    cluster.kill_replicas();
     admin.kubectl(&["delete", "events", "--all", "-n", NAMESPACE]).ok();
 }
 
@@ -147,17 +164,29 @@ fn it_names_a_rule_that_protects_nothing_and_an_upgrade_that_drops_it_is_reporte
 
     // With no replica to see it happen, those that start afterwards must notice.
     let noted = object("v1", "ConfigMap", NAMESPACE, "holdfast-admitted");
-    eventually("the rules are noted", || cluster.admin().get(&noted).ok().to_string().contains("rule databases"));
+    eventually("the rules are noted", || cluster.admin().get(&noted).ok().to_string().contains("databases"));
     cluster.kill_replicas();
     release.upgrade(&json!({"replicaCount": 2, "protection": {"rules": [rules[2]]}})).ok();
     let replicas = cluster.start_replicas(&Launch::default());
 
-    let lost = "safeguards, undo, rule databases for cluster.postgresql.cnpg.io, rule idle for secrets";
+    let lost = "turns undo off, turns safeguards off, drops the rule databases, drops the rule idle";
     let floor = cluster.webhook_configuration();
     let event = eventually("there is an Event", || cluster.events(&floor).pop());
     assert_eq!((&event["type"], &event["reason"]), (&json!("Warning"), &json!("ProtectionReduced")));
-    assert!(event["note"].as_str().unwrap().contains(&format!("drops {lost}.")), "{event}");
+    assert!(event["note"].as_str().unwrap().contains(&format!("configuration {lost}.")), "{event}");
     let logged = replicas.iter().flat_map(|replica| replica.log_records()).filter(|record| record["lost"] == lost);
     assert_eq!(logged.count(), 1);
     wait_healthy(&cluster);
+}
+
+#[test]
+fn an_upgrade_from_the_first_release_that_leaves_its_values_out_is_reported() {
+    let cluster = Cluster::empty();
+    let rules = json!([{"name": "passwords", "resources": ["secrets"]}]);
+    cluster.release(Helm::V4).released().install(&json!({"protection": {"rules": rules}})).ok();
+    cluster.release(Helm::V4).upgrade(&json!({"replicaCount": 1})).ok();
+    cluster.start_replicas(&Launch::default());
+    let floor = cluster.webhook_configuration();
+    let event = eventually("there is an Event", || cluster.events(&floor).pop());
+    assert!(event["note"].as_str().unwrap().contains("configuration drops the rule passwords."), "{event}");
 }

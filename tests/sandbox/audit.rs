@@ -48,13 +48,14 @@ impl Sandbox {
         log.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect()
     }
 
-    /// Every call that Holdfast has made, oldest first.
+    /// Every call that Holdfast has made, oldest first, but for its periodic question about its own rights.
     pub fn calls(&self) -> Vec<Call> {
         let (log, account) = (self.audit_log(), format!("system:serviceaccount:{NAMESPACE}:{NAME}"));
         let replicas = self.replicas.lock();
         let text = |value: &Value| value.as_str().unwrap_or("").to_owned();
         log.iter()
             .filter(|event| event["user"]["username"] == account)
+            .filter(|event| event["objectRef"]["resource"] != "selfsubjectaccessreviews")
             .filter(|event| (event["verb"] == "watch") == (event["stage"] == "ResponseStarted"))
             .map(|event| {
                 let credential = &event["user"]["extra"]["authentication.kubernetes.io/credential-id"][0];

@@ -13,7 +13,7 @@ annotations:
 {{- $configuration := fromYaml . }}
 {{- $entries := dict }}
 {{- range $configuration.webhooks }}
-{{- $scope := list (.rules | default list) (.objectSelector | default dict) (.matchConditions | default list) }}
+{{- $scope := list (.rules | default list) (.objectSelector | default dict) (.matchConditions | default list) .clientConfig.service }}
 {{- $_ := set $entries .name (dict "closed" (eq .failurePolicy "Fail") "scope" (toRawJson $scope | sha256sum | trunc 8)) }}
 {{- end }}
 {{- $_ := set $configuration.metadata.annotations "holdfast.dev/entries" (toJson $entries) }}

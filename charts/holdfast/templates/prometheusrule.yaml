@@ -32,6 +32,13 @@ spec:
           annotations:
             summary: A webhook entry of Holdfast was changed to fail open, or to skip requests.
             description: The command `holdfast status` names the entry, and how to put it right.
+        - alert: HoldfastRightsLost
+          expr: max by (namespace) (holdfast_missing_rights{ {{- $here }}}) > 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: Holdfast has lost rights that it needs, or its token is no longer valid.
+            description: The command `holdfast status` says which, and how to put it right.
         - alert: HoldfastDenied
           {{- /* increase() misses the denial that brings a series into being. */}}
           expr: >-

@@ -19,6 +19,8 @@ use crate::undo::store::Store;
 
 /// How long a loss counts as a fault.
 const RECENT: SignedDuration = SignedDuration::from_mins(15);
+/// Longer than a replica waits before it tries a write again.
+const STILL_STALLED: SignedDuration = SignedDuration::from_secs(45);
 
 pub async fn safeguards(session: &Session, release: &Release, config: &Config) -> Finding {
     const CHECK: &str = "safeguards";
@@ -81,8 +83,10 @@ async fn recent_loss(session: &Session, release: &Release) -> kube::Result<Optio
     let losses: Vec<_> = pages::items(events, of_losses, TIMEOUT).try_collect().await?;
     let last =
         |it: &Event| it.series.as_ref().map(|it| &it.last_observed_time).or(it.event_time.as_ref()).map(|it| it.0);
-    let latest = losses.into_iter().max_by_key(last);
-    Ok(latest
-        .filter(|it| last(it).is_some_and(|at| Timestamp::now().duration_since(at) < RECENT))
-        .and_then(|it| it.note))
+    let is_recent = |event: &Event| {
+        let is_stall = event.note.as_ref().is_some_and(|note| note.ends_with(losses::STALLED));
+        last(event)
+            .is_some_and(|at| Timestamp::now().duration_since(at) < if is_stall { STILL_STALLED } else { RECENT })
+    };
+    Ok(losses.into_iter().filter(is_recent).max_by_key(last).and_then(|it| it.note))
 }

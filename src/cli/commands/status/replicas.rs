@@ -6,7 +6,8 @@ use kube::Api;
 use kube::api::{ListParams, PropagationPolicy};
 
 use super::finding::{Finding, State};
-use crate::cli::release::{OURS, Release};
+use crate::cli::installed::OURS;
+use crate::cli::release::Release;
 use crate::cli::session::{Reply, Session, TIMEOUT};
 use crate::cli::target::Target;
 use crate::cluster::client::within;

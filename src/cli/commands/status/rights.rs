@@ -1,7 +1,7 @@
-//! Whether Holdfast still has the rights that the chart gave it. One right stands for each role.
+//! Whether Holdfast still has the rights that the chart gave it.
 
 use futures::future::try_join_all;
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use k8s_openapi::api::authorization::v1::{SubjectAccessReview, SubjectAccessReviewSpec};
 use kube::Api;
 use kube::api::PostParams;
 
@@ -10,58 +10,23 @@ use crate::cli::release::Release;
 use crate::cli::session::{Session, TIMEOUT};
 use crate::cluster::client::within;
 use crate::config::Config;
-use crate::model::GroupResource;
 use crate::registration::drift;
+use crate::registration::rights::{self, Right};
 use crate::report::prose::abridged;
 
 const CHECK: &str = "rights";
 
-struct Right {
-    verb: &'static str,
-    resource: GroupResource,
-    in_own_namespace: bool,
-    name: Option<String>,
-}
-
-fn needed(release: &Release, config: &Config) -> Vec<Right> {
-    let right = |verb, resource: &str| Right {
-        verb,
-        resource: GroupResource::from_name(resource),
-        in_own_namespace: false,
-        name: None,
-    };
-    let mut rights = vec![right("create", "events.events.k8s.io")];
-    let roots =
-        ["namespaces", "persistentvolumeclaims", "persistentvolumes", "customresourcedefinitions.apiextensions.k8s.io"];
-    rights.extend(roots.map(|resource| right("list", resource)));
-    if release.floor().is_some_and(drift::is_checkable) {
-        let [_, second, _] = drift::names(&release.name);
-        let admitted = Some(format!("{}-admitted", release.name));
-        rights.extend([
-            Right {
-                name: Some(second),
-                ..right("update", "validatingwebhookconfigurations.admissionregistration.k8s.io")
-            },
-            Right { name: admitted, in_own_namespace: true, ..right("patch", "configmaps") },
-        ]);
-    }
-    if config.undo.enabled {
-        rights.extend([
-            Right { in_own_namespace: true, ..right("delete", "secrets") },
-            right("patch", "persistentvolumes"),
-        ]);
-    }
-    rights
-}
-
 pub async fn check(session: &Session, release: &Release, config: &Config) -> Finding {
-    let rights = needed(release, config);
+    let mut rights = rights::needed(&release.name, &release.namespace, config);
+    if !release.floor().is_some_and(drift::is_checkable) {
+        // The first release's chart has neither of the objects that these name.
+        rights.retain(|right| right.attributes.name.is_none());
+    }
     let granted = match try_join_all(rights.iter().map(|right| is_granted(session, release, right))).await {
         Ok(granted) => granted,
         Err(error) => return Finding::unknown(CHECK, &error),
     };
-    let lacking = rights.iter().zip(granted).filter(|(_, granted)| !granted);
-    let lacking: Vec<_> = lacking.map(|(right, _)| format!("{} {}", right.verb, right.resource)).collect();
+    let lacking = rights::lacking(&rights, granted);
     if lacking.is_empty() {
         return Finding::new(CHECK, State::Ok, "Holdfast has the rights that it needs");
     }
@@ -78,14 +43,7 @@ async fn is_granted(session: &Session, release: &Release, right: &Right) -> kube
             "system:serviceaccounts".to_owned(),
             format!("system:serviceaccounts:{namespace}"),
         ]),
-        resource_attributes: Some(ResourceAttributes {
-            verb: Some(right.verb.to_owned()),
-            group: Some(right.resource.group.clone()),
-            resource: Some(right.resource.plural.clone()),
-            namespace: right.in_own_namespace.then(|| namespace.clone()),
-            name: right.name.clone(),
-            ..ResourceAttributes::default()
-        }),
+        resource_attributes: Some(right.attributes.clone()),
         ..SubjectAccessReviewSpec::default()
     };
     let (api, review) = (Api::all(session.client.clone()), SubjectAccessReview { spec, ..Default::default() });
