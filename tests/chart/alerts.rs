@@ -65,7 +65,10 @@ impl Prometheus {
         let target = sandbox.replica().admin_address();
         let job =
             json!({"job_name": NAME, "static_configs": [{"targets": [target], "labels": {"namespace": NAMESPACE}}]});
-        let rules = alerts_in(&sandbox.release(Helm::V4).manifest());
+        let mut rules = alerts_in(&sandbox.release(Helm::V4).manifest());
+        // Helm writes one configuration after the other. The error in between is what this alert's wait is for.
+        let waits = rules.iter_mut().find(|rule| rule["alert"] == "HoldfastRegistrationFailing").unwrap();
+        waits["expr"] = waits["expr"].as_str().unwrap().replace("[5m]", "[10s]").into();
         Self::start(sandbox.dir(), (target.ip(), 19090).into(), &rules, &[job])
     }
 

@@ -72,6 +72,7 @@ fn watched_resources_narrow_what_it_reads() {
         "statefulsets.apps",
         "validatingwebhookconfigurations.admissionregistration.k8s.io/holdfast",
         "validatingwebhookconfigurations.admissionregistration.k8s.io/holdfast-runtime",
+        "validatingwebhookconfigurations.admissionregistration.k8s.io/holdfast-volumes",
     ];
     assert_eq!(narrowed(false), expected);
     assert_eq!(narrowed(true).iter().filter(|resource| resource.ends_with(".gardener.cloud")).count(), 12);

@@ -59,7 +59,7 @@ fn shows(replica: &Replica, bundle: &str, certificate: &str) -> bool {
 #[track_caller]
 fn wait_renewed(cluster: &Cluster, former: &str) -> String {
     let young = (OffsetDateTime::now_utc() + Span::days(89)).unix_timestamp() as f64;
-    eventually("every replica shows a new certificate", || {
+    let certificate = eventually("every replica shows a new certificate", || {
         let (certificate, bundle) = (stored(cluster, "tls.crt"), cluster.ca_bundle());
         let renewed = cluster.replicas().iter().all(|replica| {
             shows(replica, &bundle, &certificate)
@@ -67,7 +67,11 @@ fn wait_renewed(cluster: &Cluster, former: &str) -> String {
                     > young
         });
         (renewed && certificate != former).then_some(certificate)
-    })
+    });
+    // With the instance label, Argo CD would prune the Secret.
+    let labels = &cluster.admin().get(&tls_secret()).ok()["metadata"]["labels"];
+    assert!(labels["app.kubernetes.io/instance"].is_null(), "{labels}");
+    certificate
 }
 
 /// Deletions, and new handshakes with each replica, since the API server keeps its connections.
