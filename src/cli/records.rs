@@ -18,7 +18,7 @@ use super::output;
 use super::session::Session;
 use crate::cluster::pages;
 use crate::config::published;
-use crate::model::{quantity, syntax};
+use crate::model::{counted, quantity, syntax};
 use crate::undo::archive::Archive;
 use crate::undo::history::Row;
 use crate::undo::record;
@@ -89,10 +89,6 @@ pub fn row<'a>(archive: &'a Archive, id: &str) -> anyhow::Result<&'a Row> {
 pub fn is_settling(archive: &Archive, objects: impl IntoIterator<Item = usize>) -> bool {
     let now = Timestamp::now();
     objects.into_iter().any(|it| now.duration_since(archive.history.entry(it).time).unsigned_abs() < SETTLING)
-}
-
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// To the nearest of its largest unit: `45s`, `2m`, `3d`.

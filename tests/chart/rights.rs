@@ -119,3 +119,13 @@ fn against_another_cluster_a_reconcilers_rights_move_there_and_only_the_lease_st
         assert!(there.iter().all(|right| !right.contains("webhook") && !right.contains("leases")), "{name}: {there:?}");
     }
 }
+
+#[test]
+fn undo_adds_its_records_its_leases_and_kept_volumes() {
+    let default = writes(json!({}));
+    let mut added = writes(json!({"undo": {"enabled": true}}));
+    added.retain(|right| !default.contains(right) && !right.ends_with(" leases.coordination.k8s.io"));
+    let gate = "patch validatingwebhookconfigurations.admissionregistration.k8s.io/holdfast-volumes";
+    assert_eq!(added, ["create persistentvolumes", "delete secrets", "patch persistentvolumes", gate]);
+    assert!(!writes(json!({"undo": {"enabled": true, "volumes": {"retention": "0s"}}})).contains(&gate.to_owned()));
+}

@@ -38,7 +38,7 @@ fn a_namespace_comes_back_with_its_addresses_and_its_data_even_when_undone_at_on
     let disk = Disk::bound(&user, &claim(&shop, "data-db-0"), "Delete");
     let template = merged(claim("", "data"), json!({"status": {"phase": "Pending"}}));
     let binding = json!({
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "read: maps?"},
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "reader"},
         "subjects": [{"kind": "ServiceAccount", "name": "web"}],
     });
     let mut objects = user.create_all(&[

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::accidents::{service, workload};
 use super::user::{User, id, map, sandbox, secret};
 use crate::sandbox::disk::{Disk, claim};
-use crate::sandbox::{NAMESPACE, eventually, merged, object, parse_yaml};
+use crate::sandbox::{NAMESPACE, eventually, merged, object, owned_by, parse_yaml};
 
 #[test]
 fn it_shows_its_plan_and_changes_nothing_unasked() {
@@ -31,6 +31,23 @@ fn it_shows_its_plan_and_changes_nothing_unasked() {
         let refused = user.undo(&[word]);
         assert!(refused.code == 2 && refused.stderr.contains(complaint), "{refused}");
     }
+}
+
+#[test]
+fn a_name_stays_text_in_every_call_and_on_the_terminal() {
+    let sandbox = sandbox();
+    let (user, here) = (User::new(&sandbox, "namer"), sandbox.namespace("names"));
+    let role = |name| object("rbac.authorization.k8s.io/v1", "Role", &here, name);
+    let (bystander, owner) = (user.create(&role("read")).ok(), user.create(&map(&here, "owner")).ok());
+    let odd = user.create(&owned_by(&owner, role("read?all #1\u{1b}[2J"))).ok();
+    user.delete(&owner).ok();
+    let row = user.only_row([&odd]);
+
+    let shown = format!("{}{}", user.holdfast(&["history", id(&row)]), user.undo(&[id(&row)]));
+    assert!(shown.contains("Restored 2 objects.") && !shown.contains('\u{1b}'), "{shown:?}");
+    let roles = user.list("rbac.authorization.k8s.io/v1", "Role", &here);
+    assert_eq!((&roles[0], &roles[1]["metadata"]["name"]), (&bystander, &odd["metadata"]["name"]));
+    assert_eq!(roles[1]["metadata"]["ownerReferences"][0]["uid"], user.get(&owner).ok()["metadata"]["uid"]);
 }
 
 #[test]

@@ -5,8 +5,9 @@ use std::process::ExitCode;
 use anstream::{eprint, println};
 
 use crate::cli::output;
-use crate::cli::records::{self, SETTLING, counted};
+use crate::cli::records::{self, SETTLING};
 use crate::cli::session::{self, Session};
+use crate::model::counted;
 use crate::undo::archive::Archive;
 use crate::undo::history::Row;
 
@@ -36,7 +37,7 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
     let objects = objects(&rows);
     let volumes = archive.volumes(&objects);
 
-    eprint!("Forgetting, for good:\n{}", records::table(&archive, &rows, true)?);
+    eprint!("{}\nForgetting, for good:\n{}", session.cluster, records::table(&archive, &rows, true)?);
     for disk in &volumes {
         let claim = output::name("claim", Some(disk.claim("namespace")), disk.claim("name"));
         output::note(format_args!("The data in volume {}, of {claim}, will be erased.", disk.name()));

@@ -8,10 +8,10 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use crate::cli::output::{self, Format};
-use crate::cli::records::{self, counted};
+use crate::cli::records;
 use crate::cli::session::{self, Session};
 use crate::config::Duration;
-use crate::model::quantity;
+use crate::model::{counted, quantity};
 use crate::report::causes::Identity;
 use crate::undo::archive::Archive;
 use crate::undo::history::Row;

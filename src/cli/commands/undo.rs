@@ -11,9 +11,10 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::cli::output::{self, SHOWN};
-use crate::cli::records::{self, SETTLING, counted};
+use crate::cli::records::{self, SETTLING};
 use crate::cli::session::{self, Session};
 use crate::config;
+use crate::model::counted;
 use crate::report::causes::Identity;
 use crate::report::prose::{abridged, first_few};
 use crate::undo::archive::Archive;
@@ -109,7 +110,7 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
         return Ok(ExitCode::SUCCESS);
     }
     if states.iter().any(State::needs_work) {
-        eprint!("{text}");
+        eprint!("{}\n{text}", session.cluster);
         if !args.yes && !super::confirm::ask()? {
             output::note("Stopped.");
             return Ok(ExitCode::from(1));
