@@ -11,7 +11,6 @@ pub struct Actor {
 }
 
 impl Actor {
-    #[cfg(test)]
     pub fn named(username: &str) -> Self {
         Self { username: username.to_owned(), groups: Vec::new() }
     }
@@ -32,6 +31,18 @@ impl Actor {
     pub fn carries_deletions_on(&self) -> bool {
         let names = ["generic-garbage-collector", "namespace-controller", "persistent-volume-binder"];
         self.username == SHARED_IDENTITY
+            || self.username.strip_prefix(IN_KUBE_SYSTEM).is_some_and(|name| names.contains(&name))
+    }
+
+    /// The API server, and the controllers that only clear away what has expired.
+    pub fn only_tidies_up(&self) -> bool {
+        let names = [
+            "ttl-after-finished-controller",
+            "cronjob-controller",
+            "token-cleaner",
+            "legacy-service-account-token-cleaner",
+        ];
+        self.username == "system:apiserver"
             || self.username.strip_prefix(IN_KUBE_SYSTEM).is_some_and(|name| names.contains(&name))
     }
 

@@ -100,7 +100,7 @@ impl Reviewer {
                     }
                 }
             }
-            (Effect::Record, Some(recorder)) => recorder.record(deletion()),
+            (Effect::Record, Some(recorder)) => recorder.record(deletion(), time_left).await,
             (Effect::KeepVolume, Some(recorder)) => {
                 decision.postponed = recorder.keep_volume(review.subject.name(), time_left).await;
             }

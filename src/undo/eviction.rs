@@ -11,7 +11,6 @@ use jiff::Timestamp;
 
 use super::history::{CLOCK_SKEW, LONGEST_ROW};
 use super::record::{Entry, NAMESPACES};
-use crate::guard::undo::carries_on_deletions;
 
 /// Machines give way to people while together they hold more than one in this many bytes.
 const MACHINES_SHARE: u64 = 8;
@@ -38,7 +37,7 @@ impl Outline {
         for entry in entries {
             outline.holds.push(key("", &entry.uid));
             outline.holds.extend((entry.resource == NAMESPACES).then(|| key(NAMESPACES, &entry.name)));
-            let namespace = entry.namespace.iter().filter(|_| carries_on_deletions(&entry.user));
+            let namespace = entry.namespace.iter().filter(|_| entry.is_carried_on());
             let owners = entry.owners.iter().chain(&entry.definition).map(|uid| key("", uid));
             outline.causes.insert(owners.chain(namespace.map(|name| key(NAMESPACES, name))).collect());
         }

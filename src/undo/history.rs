@@ -10,10 +10,11 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::record::{Entry, NAMESPACES};
-use crate::guard::undo::carries_on_deletions;
 
 /// How far the clocks of replicas and API servers may differ. No namespace goes and comes back as fast.
 pub const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(2);
+/// A webhook may take 30 s.
+pub const LONGEST_REVIEW: SignedDuration = SignedDuration::from_secs(35);
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(30);
 /// Or a controller that never rests would have one row for the whole week.
 pub const LONGEST_ROW: SignedDuration = SignedDuration::from_mins(15);
@@ -69,9 +70,11 @@ impl History {
         }
         let roots = find_roots(&current, &mut causes);
 
-        let (mut rows, row_of) = group_roots(&all, current.iter().copied().filter(|&it| causes[it].is_none()));
-        for &position in &current {
-            rows[row_of[roots[position]]].objects.push(position);
+        let mut taken = vec![Vec::new(); all.len()];
+        current.iter().for_each(|&position| taken[roots[position]].push(position));
+        let mut rows = group_roots(&all, current.iter().copied().filter(|&it| causes[it].is_none()), &taken);
+        for row in &mut rows {
+            row.objects.sort_unstable_by_key(|&position| (all[position].entry.time, position));
         }
         rows.reverse();
         Self { all, rows, causes }
@@ -121,7 +124,11 @@ fn latest_by_uid(all: &[Recorded]) -> HashMap<&str, usize> {
         for (position, Recorded { entry, .. }) in all.iter().enumerate() {
             let counts = match &entry.definition {
                 None => !instances,
-                Some(uid) => instances && latest.get(uid.as_str()).is_some_and(|&it| all[it].entry.time == entry.time),
+                // Of two requests at once, the later may find that the earlier has already destroyed some instances.
+                Some(uid) => {
+                    let went_then = |crd: &usize| all[*crd].entry.time.duration_since(entry.time) <= LONGEST_REVIEW;
+                    instances && latest.get(uid.as_str()).is_some_and(went_then)
+                }
             };
             if counts {
                 let best = latest.entry(&entry.uid).or_insert(position);
@@ -134,7 +141,7 @@ fn latest_by_uid(all: &[Recorded]) -> HashMap<&str, usize> {
 
 /// Whether `cause` came first. Kubernetes' controllers act at once, and another replica may have seen them do it.
 fn precedes(cause: &Entry, entry: &Entry) -> bool {
-    let slack = if carries_on_deletions(&entry.user) { CLOCK_SKEW } else { SignedDuration::ZERO };
+    let slack = if entry.is_carried_on() { CLOCK_SKEW } else { SignedDuration::ZERO };
     cause.time.duration_since(entry.time) < slack
 }
 
@@ -142,9 +149,11 @@ fn precedes(cause: &Entry, entry: &Entry) -> bool {
 fn collected_with(all: &[Recorded], latest: &HashMap<&str, usize>, entry: &Entry) -> Option<usize> {
     if let Some(definition) = &entry.definition {
         return latest.get(definition.as_str()).copied();
+    } else if entry.owners.is_empty() {
+        return None;
     }
     let deleted = |uid: &String| latest.get(uid.as_str()).copied().filter(|&it| precedes(&all[it].entry, entry));
-    let by_collector = carries_on_deletions(&entry.user) && !entry.user.ends_with(":namespace-controller");
+    let by_collector = entry.is_carried_on() && !entry.user.ends_with(":namespace-controller");
     let ownerless = by_collector || entry.owners.iter().all(|uid| deleted(uid).is_some());
     entry.owners.iter().filter_map(deleted).max_by_key(|&owner| all[owner].entry.time).filter(|_| ownerless)
 }
@@ -183,9 +192,9 @@ fn find_roots(current: &[usize], causes: &mut [Option<usize>]) -> Vec<usize> {
     roots
 }
 
-/// Takes roots oldest first. Returns rows oldest first, still without their objects, and each root's row.
-fn group_roots(all: &[Recorded], roots: impl Iterator<Item = usize>) -> (Vec<Row>, Vec<usize>) {
-    let (mut rows, mut row_of) = (Vec::<Row>::new(), vec![0; all.len()]);
+/// Takes roots oldest first, and for each itself and all that it has `taken`. Returns rows oldest first.
+fn group_roots(all: &[Recorded], roots: impl Iterator<Item = usize>, taken: &[Vec<usize>]) -> Vec<Row> {
+    let mut rows = Vec::<Row>::new();
     let mut open = HashMap::<&str, (usize, Timestamp, HashSet<_>)>::new();
     for position in roots {
         let Recorded { entry, record } = &all[position];
@@ -194,16 +203,18 @@ fn group_roots(all: &[Recorded], roots: impl Iterator<Item = usize>) -> (Vec<Row
         let goes_on = rows.get(*row).is_some_and(|row| entry.time.duration_since(row.time) <= LONGEST_ROW)
             && entry.time.duration_since(*last) <= LONGEST_PAUSE
             && record.is_some()
-            && paths.insert(entry.path());
+            && !paths.contains(&entry.path());
         if !goes_on {
-            (*row, *paths) = (rows.len(), HashSet::from([entry.path()]));
+            (*row, *paths) = (rows.len(), HashSet::new());
             let id = format!("{:08x}", id(entry));
             rows.push(Row { id, time: entry.time, user: entry.user.clone(), roots: Vec::new(), objects: Vec::new() });
         }
-        (*last, row_of[position]) = (entry.time, *row);
+        *last = entry.time;
+        paths.extend(taken[position].iter().map(|&it| all[it].entry.path()));
         rows[*row].roots.push(position);
+        rows[*row].objects.extend(&taken[position]);
     }
-    (rows, row_of)
+    rows
 }
 
 #[cfg(test)]
@@ -262,6 +273,13 @@ mod tests {
     }
 
     #[test]
+    fn deleting_the_namesake_of_a_dependent_starts_another_row() {
+        let owner = entry(0, "alice", "widgets.x", "a/db");
+        let dependent = entry(1, COLLECTOR, "secrets", "a/key").owned_by(&owner);
+        assert_eq!(rows([owner, dependent, entry(9, "alice", "secrets", "a/key")]), ["alice: db key", "alice: key"]);
+    }
+
+    #[test]
     fn a_namespace_takes_what_was_in_it_whoever_removes_that() {
         let created = |second, entry| Entry { created: Timestamp::from_second(second).ok(), ..entry };
         let entries = [
@@ -293,6 +311,9 @@ mod tests {
         let entries = [refused.clone(), instance(&refused, "a/old"), passed.clone(), instance(&passed, "a/new")];
         assert_eq!(rows(entries.clone()), ["alice: widgets.x new"]);
         assert_eq!(rows([entries[1].clone()]), [""; 0], "the CRD was found alive");
+
+        let racing = Entry { uid: refused.uid.clone(), ..entry(101, "carol", DEFINITIONS, "widgets.x") };
+        assert_eq!(rows(entries.into_iter().chain([racing])), ["carol: new widgets.x"], "it came too late to list any");
     }
 
     #[test]

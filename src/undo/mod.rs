@@ -18,6 +18,7 @@ pub mod record;
 pub mod recorder;
 pub mod restore;
 mod room;
+mod space;
 pub mod store;
 pub mod upkeep;
 pub mod volume;

@@ -23,7 +23,7 @@ use serde_json::value::RawValue;
 
 use crate::cluster::discovery::Resource;
 use crate::guard::undo::OWN_LABELS;
-use crate::model::{GroupResource, or_default, syntax};
+use crate::model::{Actor, GroupResource, or_default, syntax};
 use crate::report::causes::Identity;
 
 pub const TYPE: &str = "holdfast.dev/record.v1";
@@ -65,7 +65,7 @@ pub struct Entry {
     /// The UIDs of its owners, and of a token's ServiceAccount.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub owners: Vec<String>,
-    /// The UID of the CRD with which it was stored. The entry counts only if that CRD's has the same time.
+    /// The UID of the CRD with which it was stored. The entry counts only if that CRD went then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub definition: Option<String>,
     /// Holdfast did not see the object go, so a reader must look whether it still lives.
@@ -87,6 +87,11 @@ impl Entry {
     /// What it shares with its namesakes, and with nothing else.
     pub fn path(&self) -> (&str, Option<&str>, &str) {
         (&self.resource, self.namespace.as_deref(), &self.name)
+    }
+
+    /// Whether a controller of Kubernetes deleted it, to carry on what somebody else had asked for.
+    pub fn is_carried_on(&self) -> bool {
+        Actor::named(&self.user).carries_deletions_on()
     }
 
     /// These fields end up in URLs.

@@ -10,15 +10,17 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use futures::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::heartbeat::Heartbeat;
+use super::history::LONGEST_REVIEW;
 use super::keeper::Keeper;
 use super::metrics::Instruments;
 use super::record::{self, Deleted, Entry};
 use super::room::Room;
+use super::space::Space;
 use super::store::Store;
 use super::{instances, live, losses, upkeep};
 use crate::cluster::backoff::Backoff;
@@ -31,14 +33,16 @@ use crate::model::Review;
 use crate::server::metrics::Metrics;
 
 const QUEUE_BYTES: usize = 32 << 20;
+/// For space in the queue.
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
+/// etcd takes 1.5 MiB, and JSON at most six bytes for each.
+const LARGEST_OBJECT: usize = 10 << 20;
 /// About what a queued object takes beside its JSON.
 const ENTRY_BYTES: usize = 512;
 const MOST_ENTRIES_IN_A_RECORD: usize = 1_000;
 /// The time for the API server to carry out a deletion that was just allowed.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const BATCH_PAUSE: Duration = Duration::from_millis(900);
-/// A webhook may take 30 s.
-const LONGEST_REVIEW: Duration = Duration::from_secs(35);
 const LOOK_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
 /// So many attempts take longer than an API server needs to restart.
@@ -84,32 +88,34 @@ struct Queued {
 pub struct Recorder {
     room: Room,
     queue: mpsc::UnboundedSender<Queued>,
-    space: Arc<Semaphore>,
-    filling: Arc<Notify>,
+    space: Arc<Space>,
     definitions: Arc<Semaphore>,
 }
 
 pub struct Writer {
     room: Room,
     queue: mpsc::UnboundedReceiver<Queued>,
-    filling: Arc<Notify>,
+    space: Arc<Space>,
 }
 
 impl Recorder {
     pub fn new(store: Store, settings: Undo, metrics: &Metrics) -> (Self, Writer) {
         let instruments = Instruments::new(metrics, settings.max_size.0);
         let room = Room::new(store, Arc::new(settings), instruments);
-        let ((sender, receiver), filling) = (mpsc::unbounded_channel(), Arc::<Notify>::default());
-        let writer = Writer { room: room.clone(), queue: receiver, filling: filling.clone() };
-        let [space, definitions] = [QUEUE_BYTES, CONCURRENT_DEFINITIONS].map(|it| Arc::new(Semaphore::new(it)));
-        (Self { room, queue: sender, space, filling, definitions }, writer)
+        let ((sender, receiver), space) = (mpsc::unbounded_channel(), Arc::new(Space::new(QUEUE_BYTES)));
+        let writer = Writer { room: room.clone(), queue: receiver, space: space.clone() };
+        (Self { room, queue: sender, space, definitions: Arc::new(Semaphore::new(CONCURRENT_DEFINITIONS)) }, writer)
     }
 
-    /// Notes a deletion that was allowed. Never waits.
-    pub fn record(&self, deletion: Deletion) {
+    /// Notes a deletion that was allowed. Only a full queue makes it wait.
+    pub async fn record(&self, deletion: Deletion<'_>, limit: Duration) {
         let instruments = &self.room.instruments;
-        let bytes = u32::try_from(deletion.json.len() + ENTRY_BYTES).unwrap_or(u32::MAX);
-        let Ok(space) = self.space.clone().try_acquire_many_owned(bytes) else {
+        if deletion.json.len() > LARGEST_OBJECT {
+            instruments.unstorable.inc();
+            return tracing::warn!(bytes = deletion.json.len(), "an object is too large to be recorded");
+        }
+        let bytes = (deletion.json.len() + ENTRY_BYTES) as u32;
+        let Some(space) = self.space.take(bytes, limit.min(LONGEST_WAIT)).await else {
             // One line for each doubling, or a flood of deletions would be a flood of lines.
             let dropped = instruments.queue_full.inc() + 1;
             if dropped.is_power_of_two() {
@@ -120,9 +126,6 @@ impl Recorder {
         let queued = deletion.copy().map(|deleted| Queued { deleted, since: Instant::now(), space });
         if queued.is_none_or(|queued| self.queue.send(queued).is_err()) {
             instruments.unstorable.inc();
-        }
-        if self.space.available_permits() < QUEUE_BYTES / 4 * 3 {
-            self.filling.notify_one();
         }
     }
 
@@ -192,7 +195,7 @@ impl Writer {
             if last {
                 return;
             }
-            drained.run_until_cancelled(timeout(BATCH_PAUSE, self.filling.notified())).await;
+            drained.run_until_cancelled(timeout(BATCH_PAUSE, self.space.filling())).await;
         }
     }
 
@@ -208,7 +211,7 @@ impl Writer {
             if !survives || last {
                 queued.deleted.entry.unverified = survives || namesake.is_err();
                 gone.push(queued);
-            } else if asked.duration_since(queued.since) < LONGEST_REVIEW {
+            } else if asked.duration_since(queued.since) < LONGEST_REVIEW.unsigned_abs() {
                 waiting.push(queued);
             }
         }
@@ -247,6 +250,7 @@ impl Writer {
             sleep(pause).await;
         }
         instruments.recorded.inc_by(count);
+        self.space.note_progress();
     }
 }
 
