@@ -21,7 +21,7 @@ use crate::config::published;
 use crate::model::{counted, quantity, syntax};
 use crate::undo::archive::Archive;
 use crate::undo::history::Row;
-use crate::undo::record;
+use crate::undo::record::{self, Entry, NAMESPACES};
 use crate::undo::store::{Store, TIMEOUT, of_type};
 use crate::undo::volume::Disk;
 
@@ -29,7 +29,9 @@ const USUAL_NAMESPACE: &str = "holdfast-system";
 /// Said of a volume that is neither kept nor erased yet.
 pub const WAITING: &str = "waiting for Holdfast";
 /// A deletion is in the store within this time.
-pub const SETTLING: Duration = Duration::from_millis(2500);
+pub const SETTLING: Duration = Duration::from_secs(2);
+/// Kubernetes waits this long before it empties a namespace.
+const NAMESPACE_DELAY: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -85,10 +87,15 @@ pub fn row<'a>(archive: &'a Archive, id: &str) -> anyhow::Result<&'a Row> {
     archive.history.row(id).with_context(|| format!("the history has no deletion {id:?}; see `holdfast history -A`"))
 }
 
-/// Whether more of these objects' deletion may be on its way to the store.
-pub fn is_settling(archive: &Archive, objects: impl IntoIterator<Item = usize>) -> bool {
+/// For how long the deletion of these objects has been quiet. Until [`SETTLING`], more may be on its way to the store.
+pub fn quiet_for(archive: &Archive, objects: impl IntoIterator<Item = usize>) -> Duration {
     let now = Timestamp::now();
-    objects.into_iter().any(|it| now.duration_since(archive.history.entry(it).time).unsigned_abs() < SETTLING)
+    let recorded = objects.into_iter().map(|it| &archive.history.all[it]).filter(|it| it.record.is_some());
+    let age = |entry: &Entry| {
+        let delay = if entry.resource == NAMESPACES { NAMESPACE_DELAY } else { Duration::ZERO };
+        now.duration_since(entry.time).unsigned_abs().saturating_sub(delay)
+    };
+    recorded.map(|it| age(&it.entry)).min().unwrap_or(Duration::MAX)
 }
 
 /// To the nearest of its largest unit: `45s`, `2m`, `3d`.

@@ -11,6 +11,9 @@ use crate::model::counted;
 use crate::undo::archive::Archive;
 use crate::undo::history::Row;
 
+/// For the last records of a deletion. A busy user's row never stands still.
+const MOST_WAITS: usize = 5;
+
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  holdfast forget 3f2a91c0")]
 pub struct Args {
@@ -28,9 +31,12 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
     let session = Session::open(cluster).await?;
     let store = args.records.locate(&session).await?;
     let mut archive = Archive::read(store.clone()).await?;
-    if records::is_settling(&archive, objects(&rows(&archive, &args.ids)?)) {
+    for _ in 0..MOST_WAITS {
+        if records::quiet_for(&archive, objects(&rows(&archive, &args.ids)?)) >= SETTLING {
+            break;
+        }
         tokio::time::sleep(SETTLING).await;
-        archive = Archive::read(store).await?;
+        archive = Archive::read(store.clone()).await?;
     }
     archive.warnings.iter().for_each(output::warning);
     let rows = rows(&archive, &args.ids)?;

@@ -140,7 +140,7 @@ async fn prepare(
         let looked = Instant::now();
         let archive = Archive::read(store.clone()).await?;
         // An API server that is slow to answer this is as slow to take the last records.
-        let settling = SETTLING + (3 * looked.elapsed()).min(LONGEST_LAG);
+        let settling = SETTLING + (4 * looked.elapsed()).min(LONGEST_LAG);
         let chosen = match choose(session, &archive, wanted) {
             Err(_) if by_name && looked < start + 2 * settling => {
                 sleep(POLL / 2).await;
@@ -164,13 +164,12 @@ async fn prepare(
         // Only what others took along counts after the first look: a busy user's row grows for ever.
         let roots: HashSet<_> = archive.history.rows.iter().flat_map(|row| &row.roots).collect();
         let taken = chosen.keys().filter(|position| !roots.contains(position)).count();
-        let growing = match known.replace(taken) {
-            None => records::is_settling(&archive, chosen.keys().copied()),
-            Some(before) => before != taken,
+        let quiet_for = match known.replace(taken) {
+            _ if !terminating.is_empty() => Some(Duration::ZERO),
+            None => Some(records::quiet_for(&archive, chosen.keys().copied())),
+            Some(before) => (before != taken).then_some(Duration::ZERO),
         };
-        if growing || !terminating.is_empty() {
-            changed = Some(Instant::now());
-        }
+        changed = changed.max(quiet_for.and_then(|quiet_for| Instant::now().checked_sub(quiet_for)));
         let Some(quiet_from) = changed.map(|changed| changed + settling).filter(|quiet_from| looked < *quiet_from)
         else {
             return Ok((archive, plan, states));
