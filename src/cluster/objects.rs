@@ -19,6 +19,11 @@ use crate::model::Object;
 /// What must be escaped in a name. Those of RBAC objects may hold `?` and `#`.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
+/// kube puts a name into a URL as it is.
+pub fn escaped(name: &str) -> String {
+    utf8_percent_encode(name, RESERVED).to_string()
+}
+
 /// Reads one resource.
 pub struct Reader<'a> {
     pub client: &'a Client,
@@ -36,7 +41,7 @@ pub struct Page {
 
 impl Reader<'_> {
     pub async fn get(&self, namespace: Option<&str>, name: &str) -> kube::Result<Option<Object>> {
-        let (requests, name) = (self.requests(namespace), utf8_percent_encode(name, RESERVED).to_string());
+        let (requests, name) = (self.requests(namespace), escaped(name));
         let call = || async {
             let request = match self.part() {
                 Part::Whole => requests.get(&name, &GetParams::default()),

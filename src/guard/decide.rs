@@ -39,6 +39,7 @@ pub fn decide(policy: &Policy, review: &Review, facts: &Facts, now: Timestamp) -
     };
     gaps::weigh(policy, review, facts, now, &mut decision);
     decision.effects.extend(undo::effects(policy, review));
+    decision.warnings.extend(undo::warning(policy, review));
     decision.quiet |= match review.route {
         Route::Enforce => true,
         // Gardener's entry gets the same request, and reports all but a failure.

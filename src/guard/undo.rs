@@ -6,12 +6,16 @@ use super::copied::has_copied_labels;
 use super::policy::Policy;
 use crate::config::Undo;
 use crate::model::{
-    Change, Decision, Effect, GroupResource, Level, Object, Outcome, Protection, Review, Role, Route, Source, Warning,
+    Actor, Change, Decision, Effect, GroupResource, Level, Object, Outcome, Protection, Review, Role, Route, Source,
+    Warning,
 };
 
 /// On everything that undo itself keeps in Holdfast's namespace.
 pub const OWN_LABELS: [(&str, &str); 2] =
     [("app.kubernetes.io/name", "holdfast"), ("app.kubernetes.io/component", "undo")];
+
+/// The label of a kept volume.
+pub const KEPT: &str = "holdfast.dev/kept";
 
 /// What Kubernetes makes again by itself, or what describes a running machine: group, plural and kind.
 const TRANSIENT: [(&str, &str, &str); 16] = [
@@ -33,20 +37,6 @@ const TRANSIENT: [(&str, &str, &str); 16] = [
     ("storage.k8s.io", "volumeattachments", "VolumeAttachment"),
 ];
 
-/// Kubernetes' controllers that only clear away what has expired. Other accounts in kube-system may be anyone's.
-const CLEANERS: [&str; 4] =
-    ["ttl-after-finished-controller", "cronjob-controller", "token-cleaner", "legacy-service-account-token-cleaner"];
-
-fn controller(user: &str) -> Option<&str> {
-    user.strip_prefix("system:serviceaccount:kube-system:")
-}
-
-/// Whether this user only carries on deletions that others asked for.
-pub fn carries_on_deletions(user: &str) -> bool {
-    user == "system:kube-controller-manager"
-        || matches!(controller(user), Some("generic-garbage-collector" | "namespace-controller"))
-}
-
 /// Whether objects of this resource are ever recorded.
 pub fn records(settings: &Undo, resource: &GroupResource) -> bool {
     settings.enabled
@@ -63,7 +53,7 @@ pub(super) fn effects(policy: &Policy, review: &Review) -> Vec<Effect> {
             let has_instances = subject.role() == Role::Definition
                 && !subject.is_terminating()
                 && records(settings, &GroupResource::from_name(subject.name()));
-            let worth = is_worth_recording(settings, &policy.installation().namespace, subject, &review.actor.username);
+            let worth = is_worth_recording(settings, &policy.installation().namespace, subject, &review.actor);
             has_instances.then_some(Effect::StoreInstances).into_iter().chain(worth.then_some(Effect::Record)).collect()
         }
         (Change::Update(new), Route::General | Route::Enforce) => {
@@ -73,6 +63,14 @@ pub(super) fn effects(policy: &Policy, review: &Review) -> Vec<Effect> {
         }
         _ => Vec::new(),
     }
+}
+
+/// Deleting a kept volume looks like tidying up, but nothing erases its disk afterwards.
+pub(super) fn warning(policy: &Policy, review: &Review) -> Option<Warning> {
+    let volume = &review.subject;
+    let kept = volume.label(KEPT) == Some("true") && volume.volume.as_ref().is_some_and(|it| !it.erases);
+    let deleted = matches!((&review.change, review.route), (Change::Delete(_), Route::General));
+    (policy.undo().enabled && kept && deleted).then_some(Warning::DiskLeftBehind)
 }
 
 /// A CRD's instances could not be stored, so their loss would be final. That takes a confirmation.
@@ -90,13 +88,12 @@ pub fn weigh_unstored(policy: &Policy, review: &Review, cause: String, now: Time
     decision.quiet = false;
 }
 
-/// Whether someone could want `object` back after `user` has deleted it. `home` is Holdfast's namespace.
-fn is_worth_recording(settings: &Undo, home: &str, object: &Object, user: &str) -> bool {
+/// Whether someone could want `object` back after `actor` has deleted it. `home` is Holdfast's namespace.
+fn is_worth_recording(settings: &Undo, home: &str, object: &Object, actor: &Actor) -> bool {
     let own = object.namespace() == Some(home) && OWN_LABELS.iter().all(|(key, it)| object.label(key) == Some(it));
-    let cleaning = user == "system:apiserver" || controller(user).is_some_and(|name| CLEANERS.contains(&name));
     // The deleter removes a volume's object after its data.
     let erased = object.volume.as_ref().is_some_and(|volume| volume.erases && volume.released);
-    let left_out = own || cleaning || erased || is_made_again(object);
+    let left_out = own || actor.only_tidies_up() || erased || is_made_again(object);
     records(settings, &object.resource) && !object.is_terminating() && !object.uid().is_empty() && !left_out
 }
 
@@ -130,21 +127,12 @@ pub fn keep_until(settings: &Undo, release: &Release, now: Timestamp) -> Option<
     (settings.keeps_volumes() && !young).then_some(until)
 }
 
-/// Whether a finalizer is not Kubernetes' own, and so may stand for something outside the cluster.
-pub fn is_operators_finalizer(finalizer: &str) -> bool {
-    let domain = finalizer.split('/').next().unwrap_or_default();
-    let own = ["orphan", "foregroundDeletion", "kubernetes", "kubernetes.io"].contains(&domain)
-        || [".kubernetes.io", ".k8s.io"].iter().any(|suffix| domain.ends_with(suffix));
-    // The snapshot controller is an add-on, and deletes the snapshot itself.
-    !own || domain == "snapshot.storage.kubernetes.io"
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::config::Config;
     use crate::guard::examples::{deleting, minutes, object, updating};
-    use crate::model::{Owner, Volume};
+    use crate::model::{Owner, Volume, is_operators_finalizer};
 
     fn settings(more: &str) -> Undo {
         Config::parse(&format!("undo: {{enabled: true, {more}}}")).unwrap().undo
@@ -158,7 +146,7 @@ mod tests {
 
     #[test]
     fn records_what_cannot_be_made_again() {
-        let recorded = |object: &Object| is_worth_recording(&settings(""), "home", object, "alice");
+        let recorded = |object: &Object| is_worth_recording(&settings(""), "home", object, &Actor::named("alice"));
         let own = |path| OWN_LABELS.iter().fold(object("secrets", path), |it, (key, value)| it.labelled(key, value));
         let volume = |erases, released| Object {
             volume: Some(Volume { claim: None, erases, released }),
@@ -225,11 +213,17 @@ mod tests {
     #[test]
     fn leaves_out_what_is_excluded_or_merely_expired() {
         let (job, secret) = (object("jobs.batch", "shop/once"), object("secrets", "shop/key"));
-        let by =
-            |name| is_worth_recording(&settings(""), "", &job, &format!("system:serviceaccount:kube-system:{name}"));
+        let by = |name| {
+            is_worth_recording(
+                &settings(""),
+                "",
+                &job,
+                &Actor::named(&format!("system:serviceaccount:kube-system:{name}")),
+            )
+        };
         assert_eq!(["ttl-after-finished-controller", "namespace-controller", "dashboard"].map(by), [false, true, true]);
-        assert!(!is_worth_recording(&settings("exclude: [secrets]"), "", &secret, "alice"));
-        assert!(!is_worth_recording(&Undo::default(), "", &secret, "alice"));
+        assert!(!is_worth_recording(&settings("exclude: [secrets]"), "", &secret, &Actor::named("alice")));
+        assert!(!is_worth_recording(&Undo::default(), "", &secret, &Actor::named("alice")));
     }
 
     #[test]

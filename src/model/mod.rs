@@ -27,7 +27,7 @@ pub use facts::{Admitted, Collection, Facts, Gap, Need, Obstacle};
 pub use graph::{Cascade, Graph, Propagation};
 pub use json::or_default;
 pub use loss::{Loss, counted};
-pub use object::{Claim, Labels, Metadata, Object, Owner, Parent, Role, Volume};
+pub use object::{Claim, Labels, Metadata, Object, Owner, Parent, Role, Volume, is_operators_finalizer};
 pub use protection::{LABEL, Level, Mode, Problem, Protection, Source, resembles_the_label};
 pub use release::{Release, Uninstall};
 pub use resource::GroupResource;

@@ -114,6 +114,14 @@ impl Role {
     }
 }
 
+/// An operator's finalizer is any that is not Kubernetes' own. It stands for something outside the cluster.
+pub fn is_operators_finalizer(finalizer: &str) -> bool {
+    let domain = finalizer.split('/').next().unwrap_or_default();
+    let is_under = |top| domain.strip_suffix(top).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+    let is_own = matches!(finalizer, "orphan" | "foregroundDeletion" | "kubernetes");
+    !(is_own || is_under("kubernetes.io") || is_under("k8s.io"))
+}
+
 impl Object {
     pub fn new(resource: GroupResource, kind: &str, metadata: Metadata) -> Self {
         Self { resource, kind: kind.to_owned(), metadata, volume: None, bound_volume: None, bytes: 0, azure: None }
@@ -147,14 +155,8 @@ impl Object {
         self.metadata.finalizers.iter().any(|finalizer| finalizer == name)
     }
 
-    /// An operator's finalizer is any that is not Kubernetes' own. It stands for something outside the cluster.
     pub fn has_operators_finalizer(&self) -> bool {
-        self.metadata.finalizers.iter().any(|finalizer| {
-            let domain = finalizer.split('/').next().unwrap_or_default();
-            let is_under = |top| domain.strip_suffix(top).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
-            let is_own = matches!(finalizer.as_str(), "orphan" | "foregroundDeletion" | "kubernetes");
-            !(is_own || is_under("kubernetes.io") || is_under("k8s.io"))
-        })
+        self.metadata.finalizers.iter().any(|finalizer| is_operators_finalizer(finalizer))
     }
 
     pub fn is_node(&self) -> bool {

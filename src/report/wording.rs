@@ -252,6 +252,9 @@ pub fn warning(warning: &Warning) -> String {
         Warning::Awaited(object, Waiter::NamespaceController) => format!(
             "the namespace of {object} is terminating, so Kubernetes will delete it as soon as it is confirmed or unprotected"
         ),
+        Warning::DiskLeftBehind => {
+            "deleting a kept volume leaves its disk behind for good; `holdfast forget` would erase both".to_owned()
+        }
         Warning::NotStored(cause) => format!("undo cannot bring back the instances of this CRD: {cause}"),
         Warning::NotNoted(cause) => format!(
             "Holdfast cannot note this deletion ({cause}), so it stops at any confirmation that has lapsed or takes two people"

@@ -105,9 +105,7 @@ impl Archive {
         keeper.replace_for(&uids).await.map_err(plain).context("cannot make a vanished volume again")?;
         let mut left = Vec::new();
         for disk in self.volumes(&objects) {
-            left.extend(
-                keeper.erase(disk.name()).await.err().map(|error| format!("volume {}: {error:#}", disk.name())),
-            );
+            left.extend(keeper.erase(disk).await.err().map(|error| format!("volume {}: {error:#}", disk.name())));
         }
 
         // An attempt that was refused holds the same object.

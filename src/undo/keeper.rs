@@ -2,22 +2,22 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use futures::TryStreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use kube::api::{DynamicObject, ListParams, PartialObjectMeta, Patch, PostParams};
+use kube::api::{DynamicObject, ListParams, PartialObjectMeta, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::Value;
 
-use super::live::{PATIENCE, POLLS, as_holdfast};
+use super::live::{self, PATIENCE, POLLS};
 use super::record::{self, own_secret};
 use super::store::{Store, TIMEOUT, of_type, plain, unless};
-use super::volume::{self, Disk, KEPT, RESTORED_FROM};
+use super::volume::{self, Disk, RESTORED_FROM, UNFINISHED};
 use crate::cluster::backoff::patiently;
 use crate::cluster::pages;
 use crate::config::Undo;
-use crate::guard::undo::keep_until;
+use crate::guard::undo::{KEPT, keep_until};
 use crate::model::syntax::is_dns_label;
 
 /// A Secret that holds a terminating volume's replacement, until that can be created.
@@ -33,14 +33,11 @@ impl Keeper<'_> {
     }
 
     pub async fn get(&self, name: &str) -> kube::Result<Option<Disk>> {
-        let api = self.volumes();
-        Ok(unless(404, patiently(TIMEOUT, || api.get(name)).await)?.map(Disk))
+        Ok(live::get(&self.volumes(), name, TIMEOUT).await?.map(Disk))
     }
 
     pub async fn patch(&self, disk: &Disk, patch: Value) -> kube::Result<Disk> {
-        let params = as_holdfast();
-        let (api, patch) = (self.volumes(), Patch::Merge(patch));
-        patiently(TIMEOUT, || api.patch(disk.name(), &params, &patch)).await.map(Disk)
+        live::patch(&self.volumes(), disk.name(), patch).await.map(Disk)
     }
 
     /// Returns whether the volume's release must be refused. Kubernetes then releases it again, under `Retain`.
@@ -63,7 +60,8 @@ impl Keeper<'_> {
 
     /// Makes it a kept volume, unless its claim still exists. Returns whether it did.
     pub async fn hold(&self, disk: &Disk, now: Timestamp, until: Option<Timestamp>) -> kube::Result<bool> {
-        if disk.claim("uid").is_empty() || self.is_claimed(disk).await? {
+        let uid = disk.claim("uid");
+        if uid.is_empty() || self.claim(disk).await?.is_some_and(|claim| claim.uid().as_deref() == Some(uid)) {
             return Ok(false);
         }
         if disk.is_terminating() {
@@ -74,16 +72,22 @@ impl Keeper<'_> {
         self.patch(disk, disk.keep(now, until)).await.map(|_| true)
     }
 
-    async fn is_claimed(&self, disk: &Disk) -> kube::Result<bool> {
+    /// The claim that the volume names, or its namesake, if that names the volume in turn.
+    async fn claim(&self, disk: &Disk) -> kube::Result<Option<PersistentVolumeClaim>> {
         if !is_dns_label(disk.claim("namespace")) || disk.claim("name").is_empty() {
-            return Ok(false);
+            return Ok(None);
         }
         let claims = Api::<PersistentVolumeClaim>::namespaced(self.0.client.clone(), disk.claim("namespace"));
-        let claim = unless(404, patiently(TIMEOUT, || claims.get(disk.claim("name"))).await)?;
-        Ok(claim.is_some_and(|claim| {
-            claim.uid().as_deref() == Some(disk.claim("uid"))
-                && claim.spec.and_then(|spec| spec.volume_name).as_deref() == Some(disk.name())
-        }))
+        let claim = live::get(&claims, disk.claim("name"), TIMEOUT).await?;
+        Ok(claim.filter(|it| it.spec.as_ref().and_then(|spec| spec.volume_name.as_deref()) == Some(disk.name())))
+    }
+
+    /// Lets Kubernetes erase a volume whose time is up, unless an undo has got as far as its claim. Returns whether
+    /// it did.
+    pub async fn expire(&self, disk: &Disk) -> kube::Result<bool> {
+        let Some(patch) = disk.erase() else { return Ok(false) };
+        let awaited = self.claim(disk).await?.is_some_and(|claim| claim.annotations().contains_key(UNFINISHED));
+        Ok(!awaited && unless(409, self.patch(disk, patch).await)?.is_some())
     }
 
     /// Every volume that bears the label, whether or not it [is still kept](Disk::is_kept).
@@ -97,6 +101,9 @@ impl Keeper<'_> {
         let candidate = async |object| Ok(Some(Disk(object)).filter(|it| it.is_kept() || it.goes_with_its_claim()));
         let volumes = pages::items(self.volumes(), ListParams::default(), TIMEOUT);
         let mut disks: Vec<_> = volumes.try_filter_map(candidate).try_collect().await?;
+        if disks.iter().all(Disk::is_kept) {
+            return Ok(disks);
+        }
         // In this order, a claim that a volume names and that is not listed has gone.
         let claims = Api::<PartialObjectMeta<PersistentVolumeClaim>>::all(self.0.client.clone());
         let uids = pages::items(claims, ListParams::default(), TIMEOUT).map_ok(|claim| claim.uid().unwrap_or_default());
@@ -128,11 +135,13 @@ impl Keeper<'_> {
         Ok(())
     }
 
-    /// Lets Kubernetes erase a kept volume now.
-    pub async fn erase(&self, name: &str) -> anyhow::Result<()> {
+    /// Lets Kubernetes erase a kept volume now, if it is still kept for the claim that it was when it was `seen`.
+    pub async fn erase(&self, seen: &Disk) -> anyhow::Result<()> {
         // One that was kept a moment ago is not Released yet.
         for pause in POLLS.pauses().take(PATIENCE) {
-            let Some(disk) = self.get(name).await.map_err(plain)?.filter(Disk::is_kept) else { return Ok(()) };
+            let disk = self.get(seen.name()).await.map_err(plain)?;
+            let Some(disk) = disk.filter(|disk| !disk.is_being_erased()) else { return Ok(()) };
+            ensure!(disk.is_kept() && disk.claim("uid") == seen.claim("uid"), "it has served another claim since");
             if let Some(patch) = disk.erase()
                 && unless(409, self.patch(&disk, patch).await).map_err(plain)?.is_some()
             {

@@ -1,16 +1,20 @@
 //! What is in the cluster now, in the place of recorded objects.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::fmt::Debug;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use kube::api::{ApiResource, DynamicObject, ListParams, ObjectMeta, PartialObjectMeta, PatchParams};
+use kube::api::{ApiResource, DynamicObject, ListParams, ObjectMeta, PartialObjectMeta, Patch, PatchParams};
 use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::record::Entry;
-use super::store::unless;
+use super::store::{TIMEOUT, unless};
 use crate::cluster::backoff::{Backoff, patiently};
 use crate::cluster::client::describe;
+use crate::cluster::objects::escaped;
 use crate::cluster::pages;
 
 pub const CONCURRENT_CALLS: usize = 16;
@@ -36,10 +40,6 @@ where
     }
 }
 
-pub fn as_holdfast() -> PatchParams {
-    PatchParams { field_manager: Some("holdfast".to_owned()), ..PatchParams::default() }
-}
-
 /// Whether the entry's deletion has not happened: another webhook refused it, or is still thinking.
 pub fn survives(entry: &Entry, namesake: &Namesake) -> bool {
     matches!(namesake, Ok(Some(it)) if it.uid.as_ref() == Some(&entry.uid) && it.deletion_timestamp.is_none())
@@ -62,39 +62,85 @@ pub async fn namesakes(client: &Client, entries: &[&Entry], timeout: Duration) -
     let mut reads = stream::iter(reads).buffer_unordered(CONCURRENT_CALLS);
     while let Some((positions, found)) = reads.next().await {
         for position in positions {
-            let found = found.as_ref().map(|found| found.get(&entries[position].name).cloned().flatten());
+            let found = found.as_ref().map(|found| found.get(&entries[position].name).cloned());
             answers[position] = found.map_err(describe);
         }
     }
     answers
 }
 
-/// Lists the collection for as long as that is cheaper than reading each name.
+/// Those of `names` that exist. Lists the collection for as long as that is cheaper than reading each name.
 async fn read(
     api: Api<Metadata>,
-    names: Vec<String>,
+    mut names: BTreeSet<String>,
     timeout: Duration,
-) -> kube::Result<HashMap<String, Option<Box<ObjectMeta>>>> {
-    let mut found: HashMap<_, _> = names.into_iter().map(|name| (name, None)).collect();
-    let keep = |object: Metadata| Box::new(ObjectMeta { managed_fields: None, ..object.metadata });
-    let mut pages = pages::pages(api.clone(), ListParams::default(), timeout).take(found.len() / READS_FOR_A_PAGE);
-    loop {
-        let page = match unless(404, pages.try_next().await)? {
-            None => return Ok(found),
-            Some(None) => break,
-            Some(Some(page)) => page,
-        };
-        for object in page.items {
-            if let Some(slot) = found.get_mut(&object.name_any()) {
-                *slot = Some(keep(object));
-            }
-        }
+) -> kube::Result<HashMap<String, Box<ObjectMeta>>> {
+    let keep = |it: Metadata| (it.name_any(), Box::new(ObjectMeta { managed_fields: None, ..it.metadata }));
+    let mut found = HashMap::new();
+    let mut pages = pages::pages(api.clone(), ListParams::default(), timeout).take(names.len() / READS_FOR_A_PAGE);
+    while !names.is_empty() {
+        let Some(page) = unless(404, pages.try_next().await)? else { return Ok(found) };
+        let Some(page) = page else { break };
+        let in_order = page.items.is_sorted_by_key(|object| &object.metadata.name);
+        let reached = page.items.last().filter(|_| in_order).map(ResourceExt::name_any);
+        found.extend(page.items.into_iter().filter(|object| names.remove(&object.name_any())).map(keep));
         if page.metadata.continue_.is_none_or(|token| token.is_empty()) {
             return Ok(found);
         }
+        // A collection is both listed and deleted in the order of its names, so one page usually settles them all.
+        if let Some(reached) = reached {
+            names = names.split_off(&reached);
+        }
     }
-    for (name, slot) in found.iter_mut().filter(|(_, slot)| slot.is_none()) {
-        *slot = unless(404, patiently(timeout, || api.get(name)).await)?.map(keep);
-    }
+    let reads: Vec<_> = names.iter().map(|name| get(&api, name, timeout)).collect();
+    let others: Vec<_> = stream::iter(reads).buffer_unordered(READS_FOR_A_PAGE).try_collect().await?;
+    found.extend(others.into_iter().flatten().map(keep));
     Ok(found)
+}
+
+pub async fn get<K>(api: &Api<K>, name: &str, timeout: Duration) -> kube::Result<Option<K>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug,
+{
+    let name = escaped(name);
+    unless(404, patiently(timeout, || api.get(&name)).await)
+}
+
+/// A merge patch, as the field manager `holdfast`.
+pub async fn patch<K>(api: &Api<K>, name: &str, patch: Value) -> kube::Result<K>
+where
+    K: Resource + Clone + DeserializeOwned + Debug,
+{
+    let params = PatchParams { field_manager: Some("holdfast".to_owned()), ..PatchParams::default() };
+    let (name, patch) = (escaped(name), Patch::Merge(patch));
+    patiently(TIMEOUT, || api.patch(&name, &params, &patch)).await
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use kube::client::Body;
+    use serde_json::json;
+
+    use super::*;
+    use crate::undo::history::examples::entry;
+
+    #[tokio::test]
+    async fn a_list_is_read_only_as_far_as_the_last_name() {
+        let service = tower::service_fn(async |request: http::Request<Body>| {
+            let (names, token) = match request.uri().query().unwrap().split("continue=").nth(1) {
+                None => (["m10", "m20"], "1"),
+                Some(token) if token.starts_with('1') => (["m30", "z"], "2"),
+                Some(_) => panic!("it read a page too many"),
+            };
+            let items = names.map(|name| json!({"metadata": {"name": name}}));
+            let page = json!({"metadata": {"continue": token}, "items": items});
+            Ok::<_, Infallible>(http::Response::new(Body::from(page.to_string().into_bytes())))
+        });
+        let entries: Vec<_> = (10..90).map(|it| entry(0, "", "secrets", &format!("a/m{it}"))).collect();
+        let found = namesakes(&Client::new(service, "a"), &Vec::from_iter(&entries), TIMEOUT).await;
+        let names: Vec<_> = found.into_iter().filter_map(|it| it.unwrap()?.name).collect();
+        assert_eq!(names, ["m10", "m20", "m30"]);
+    }
 }

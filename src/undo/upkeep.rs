@@ -11,7 +11,7 @@ use super::heartbeat::Silences;
 use super::keeper::Keeper;
 use super::metrics::Levels;
 use super::room::Room;
-use super::store::{Store, plain, unless};
+use super::store::{Store, plain};
 use super::volume::Disk;
 use crate::controller::Task;
 
@@ -81,13 +81,10 @@ async fn tend_volumes(task: &Task, room: &Room, failures: &mut Vec<anyhow::Error
     let (mut disks, now) = (keeper.labelled().await?, Timestamp::now());
     disks.retain(|disk| disk.is_kept() || disk.is_being_erased());
     let is_due = |disk: &Disk, grace| disk.kept_until().is_some_and(|until| now.duration_since(until) >= grace);
-    for disk in &disks {
-        let Some(patch) = disk.erase().filter(|_| is_due(disk, SignedDuration::ZERO) && task.leads()) else { continue };
-        match unless(409, keeper.patch(disk, patch).await) {
-            Ok(Some(_)) => {
-                tracing::info!(volume = disk.name(), "a kept volume's time is up, so Kubernetes will erase it")
-            }
-            Ok(None) => {}
+    for disk in disks.iter().filter(|disk| is_due(disk, SignedDuration::ZERO) && task.leads()) {
+        match keeper.expire(disk).await {
+            Ok(true) => tracing::info!(volume = disk.name(), "a kept volume's time is up, so Kubernetes will erase it"),
+            Ok(false) => {}
             Err(error) => failures.push(plain(error).context(format!("cannot erase volume {}", disk.name()))),
         }
     }

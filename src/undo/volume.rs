@@ -10,18 +10,19 @@ use kube::api::{ApiResource, DynamicObject, ObjectMeta, TypeMeta};
 use serde_json::{Value, json};
 
 use super::record::{CLAIMS, Deleted, Entry};
-use crate::guard::undo::Release;
+use crate::guard::undo::{KEPT, Release};
 use crate::model::quantity;
 
-pub const KEPT: &str = "holdfast.dev/kept";
 pub const KEPT_UNTIL: &str = "holdfast.dev/kept-until";
 const KEPT_AT: &str = "holdfast.dev/kept-at";
 /// The UID of the claim that was deleted. A volume that has served another since does not expire.
 const KEPT_FOR: &str = "holdfast.dev/kept-for";
-/// The policy to give back.
+/// The policy to give back. The chart lets a kept volume leave `Retain` only in a write that removes this.
 const POLICY: &str = "holdfast.dev/reclaim-policy";
 /// On everything that Holdfast made again: the UID of the deleted object.
 pub const RESTORED_FROM: &str = "holdfast.dev/restored-from";
+/// On an object that Holdfast has made again, but not yet given its owners, managers or volume.
+pub const UNFINISHED: &str = "holdfast.dev/restore-unfinished";
 
 pub const RETAIN: &str = "Retain";
 pub const POLICY_FIELD: &str = "persistentVolumeReclaimPolicy";
@@ -129,7 +130,7 @@ impl Disk {
     /// Gives the policy back, so that Kubernetes erases the data. Deleting the object would leave the disk behind.
     pub fn erase(&self) -> Option<Value> {
         let policy = self.old_policy().filter(|_| self.is_kept() && self.is_released() && !self.is_terminating())?;
-        Some(self.patch(Some("true"), json!({}), json!({POLICY_FIELD: policy})))
+        Some(self.patch(Some("true"), json!({POLICY: null}), json!({POLICY_FIELD: policy})))
     }
 
     /// Points it at a new claim. Without any `claimRef`, a stranger's claim could take it.
@@ -153,6 +154,7 @@ impl Disk {
             annotations.extend(value.as_str().map(|value| (key.clone(), value.to_owned())));
         }
         annotations.insert(RESTORED_FROM.to_owned(), self.0.uid().unwrap_or_default());
+        annotations.insert(UNFINISHED.to_owned(), "true".to_owned());
         let mut spec = self.0.data["spec"].clone();
         spec[POLICY_FIELD] = RETAIN.into();
         let (name, labels, annotations) = (Some(self.name().to_owned()), Some(labels), Some(annotations));

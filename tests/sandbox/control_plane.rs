@@ -159,7 +159,8 @@ impl ControlPlane {
         self.write("admission.json", admission.to_string());
         self.write("audit-policy.json", audit::policy().to_string());
 
-        let signer = rcgen::KeyPair::generate().unwrap();
+        // RSA, as in most clusters: it signs the same claims alike, which undo must reckon with.
+        let signer = rcgen::KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).unwrap();
         self.write("tokens.key", signer.serialize_pem());
         self.write("tokens.pub", signer.public_key_pem());
     }

@@ -137,6 +137,22 @@ fn a_custom_resource_comes_back_as_the_owner_of_its_claims_and_its_password() {
 }
 
 #[test]
+fn the_first_password_comes_back_although_its_operator_made_another_during_the_deletion() {
+    let sandbox = sandbox();
+    let (user, here) = (User::new(&sandbox, "outrun"), sandbox.namespace("outrun"));
+    let owner = user.create(&widget(&here, "db")).ok();
+    let first = user.create(&owned_by(&owner, secret(&here, "password"))).ok();
+
+    user.delete(&first).ok();
+    let second = merged(secret(&here, "password"), json!({"stringData": {"password": "generated"}}));
+    let second = sandbox.admin().create(&owned_by(&owner, second)).ok();
+    user.delete(&owner).ok();
+    let said = user.undo(&[id(&user.only_row([&first, &second, &owner]))]).ok();
+    assert!(said.contains("the original is restored in its place"), "{said}");
+    user.assert_back([&owner, &first]);
+}
+
+#[test]
 fn an_uninstalled_release_comes_back_and_can_be_upgraded() {
     let sandbox = sandbox();
     let chart = sandbox.dir().join("undo-chart");
@@ -146,17 +162,22 @@ fn an_uninstalled_release_comes_back_and_can_be_upgraded() {
     std::fs::write(chart.join("templates/settings.yaml"), settings).unwrap();
     std::fs::write(chart.join("templates/web.yaml"), workload("Deployment", "", "web").to_string()).unwrap();
 
-    for version in [Helm::V3, Helm::V4] {
-        let (user, here) = (User::new(&sandbox, &format!("uninstaller-{version:?}")), sandbox.namespace("helm"));
+    for (version, driver) in [(Helm::V3, "Secret"), (Helm::V4, "Secret"), (Helm::V4, "ConfigMap")] {
+        let (user, here) =
+            (User::new(&sandbox, &format!("uninstaller-{version:?}-{driver}")), sandbox.namespace("helm"));
         let helm = |args: &[&str]| {
             let identity = ["-n", &here, "--kube-as-user", &user.name, "--kube-as-group", "system:masters"];
-            user.command(version.program(), &[args, &identity].concat()).run().ok()
+            user.command(version.program(), &[args, &identity].concat())
+                .env("HELM_DRIVER", driver.to_lowercase())
+                .run()
+                .ok()
         };
         let deploy = |data| helm(&["upgrade", "--install", "app", chart.to_str().unwrap(), "--set", data]);
         deploy("data.color=red");
         deploy("data.color=green,data.dropped=soon");
         let objects = [map(&here, "settings"), workload("Deployment", &here, "web")].map(|it| user.get(&it).ok());
-        let revisions = user.list("v1", "Secret", &here);
+        let mut revisions = user.list("v1", driver, &here);
+        revisions.retain(|object| object["metadata"]["labels"]["owner"] == "helm");
 
         helm(&["uninstall", "app"]);
         user.undo(&[id(&user.only_row(objects.iter().chain(&revisions)))]).ok();

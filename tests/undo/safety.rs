@@ -121,7 +121,8 @@ fn it_runs_no_job_again_and_revives_no_token() {
     let account = user.create(&object("v1", "ServiceAccount", &here, "robot")).ok();
     let of_account = json!({"annotations": {"kubernetes.io/service-account.name": "robot"}});
     let token = json!({"type": "kubernetes.io/service-account-token", "metadata": of_account});
-    let token = user.create(&merged(object("v1", "Secret", &here, "robot"), token)).ok();
+    let blank = merged(object("v1", "Secret", &here, "robot"), token);
+    let token = user.create(&blank).ok();
     let issued =
         || eventually("a token is issued", || user.get(&token).ok()["data"]["token"].as_str().map(str::to_owned));
     let old = issued();
@@ -142,6 +143,14 @@ fn it_runs_no_job_again_and_revives_no_token() {
     let new = issued();
     eventually("the new token works", || is_valid(&new));
     assert!(!is_valid(&old));
+
+    // While its account lives, a Secret of the same name gets the very same token.
+    let revoked = user.get(&token).ok();
+    user.delete(&revoked).ok();
+    let said = user.undo(&["-n", &here, "secret/robot"]).ok();
+    assert!(said.contains("would issue the revoked token again") && !user.exists(&token), "{said}");
+    user.create(&blank).ok();
+    assert_eq!(issued(), new);
 }
 
 #[test]

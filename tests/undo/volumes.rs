@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::user::{User, advice, id, names, sandbox};
+use super::user::{User, advice, id, map, names, sandbox};
 use crate::sandbox::disk::{Disk, claim};
-use crate::sandbox::{NAME, NAMESPACE, eventually, merged, object, protected};
+use crate::sandbox::{NAME, NAMESPACE, eventually, merged, object, owned_by, protected};
 
 #[test]
 fn a_kept_volume_is_for_its_own_claim_alone_until_it_is_forgotten() {
@@ -51,7 +51,67 @@ fn a_volume_that_was_deleted_before_its_claim_comes_back_too() {
         }
         user.undo(&[id(&user.only_row([&disk.volume, &disk.claim]))]).ok();
         user.assert_bound(&disk);
+        user.assert_back([&merged(disk.volume.clone(), json!({"spec": user.get(&disk.volume).ok()["spec"]}))]);
     }
+}
+
+#[test]
+fn deleting_a_kept_volume_warns_and_can_be_undone() {
+    let sandbox = sandbox();
+    let (user, here) = (User::new(&sandbox, "volume-last"), sandbox.namespace("volume-last"));
+    let disk = Disk::bound(&user, &claim(&here, "data"), "Delete");
+    user.delete(&disk.claim).ok();
+    let deleted = user.delete(&user.wait_kept(&disk));
+    assert!(deleted.warnings.concat().contains("leaves its disk behind"), "{deleted}");
+    user.wait_gone([&disk.volume]);
+    user.undo(&[id(&user.only_row([&disk.volume, &disk.claim]))]).ok();
+    user.assert_bound(&disk);
+}
+
+#[test]
+fn applying_the_old_manifests_erases_nothing_and_the_advice_gets_the_data_back() {
+    let sandbox = sandbox();
+    let (user, here) = (User::new(&sandbox, "reapplier"), sandbox.namespace("reapply"));
+    let owner = user.create(&map(&here, "owner")).ok();
+    let disk = Disk::bound(&user, &owned_by(&owner, claim(&here, "data")), "Delete");
+    user.delete(&owner).ok();
+    user.wait_kept(&disk);
+    let row = user.only_row([&disk.claim]);
+
+    let mut volume = merged(object("v1", "PersistentVolume", "", disk.name()), json!({"spec": disk.volume["spec"]}));
+    volume["spec"].as_object_mut().unwrap().remove("claimRef");
+    let manifests = format!("{volume}\n{}", merged(claim(&here, "data"), json!({"spec": disk.claim["spec"]})));
+    for verb in [&["apply"][..], &["apply", "--server-side", "--force-conflicts"], &["replace"]] {
+        let applied = user.command("kubectl", &[verb, &["-f", "-"]].concat()).stdin(manifests.clone()).run();
+        assert!(applied.stderr.contains("this would erase the data that Holdfast keeps"), "{applied}");
+    }
+    user.wait_kept(&disk);
+
+    let undone = user.undo(&[id(&row)]);
+    assert!(undone.code == 1 && undone.stdout.contains("To swap them"), "{undone}");
+    let advice = advice(&undone.stdout);
+    user.sh(&format!("{} --as {} --as-group system:masters", advice[0], user.name)).ok();
+    eventually("the swap has a row of its own", || user.rows().len() == 2);
+    user.sh(&format!("{} --yes", advice[1])).ok();
+    user.assert_bound(&disk);
+}
+
+#[test]
+fn a_volume_does_not_expire_while_its_restored_claim_waits_for_it() {
+    let sandbox = sandbox();
+    let (user, here) = (User::new(&sandbox, "halfway"), sandbox.namespace("halfway"));
+    let disks = ["awaited", "unwanted"].map(|name| Disk::bound(&user, &claim(&here, name), "Delete"));
+    disks.iter().for_each(|disk| _ = user.delete(&disk.claim).ok());
+    user.only_row(disks.iter().map(|disk| &disk.claim));
+    let manifests = user.holdfast(&["undo", "--dry-run", "-o", "yaml", "-n", &here, "pvc/awaited"]).ok();
+    user.command("kubectl", &["create", "-f", "-"]).stdin(manifests).run().ok();
+
+    // Volumes expire in the order of their names.
+    let due = json!({"metadata": {"annotations": {"holdfast.dev/kept-until": jiff::Timestamp::now()}}});
+    disks.iter().for_each(|disk| _ = user.patch(&user.wait_kept(disk), due.clone()).ok());
+    user.wait_gone([&disks[1].volume]);
+    user.undo(&["-n", &here, "pvc/awaited"]).ok();
+    user.assert_bound(&disks[0]);
 }
 
 #[test]

@@ -69,6 +69,52 @@ spec:
   policyName: {{ $name | quote }}
   validationActions: [Deny]
 ---
+{{- /*
+Applying the old manifests is most people's first answer to a deletion. If they hold the volume, with the policy Delete,
+that would erase it. Expiry and `holdfast forget` show that they mean it by removing an annotation in the same write.
+*/}}
+{{- $keptVolumes := printf "%s-kept-volumes" (include "holdfast.fullname" .) }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $keptVolumes | quote }}
+  labels:
+    {{- include "holdfast.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    objectSelector:
+      matchLabels: {holdfast.dev/kept: "true"}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [persistentvolumes], operations: [UPDATE]}
+  matchConditions:
+    - name: leaves-retain
+      expression: >-
+        oldObject.spec.persistentVolumeReclaimPolicy == 'Retain' && object.spec.persistentVolumeReclaimPolicy != 'Retain'
+    - name: has-no-claim
+      expression: >-
+        oldObject.metadata.?labels[?'holdfast.dev/kept'].hasValue()
+        && (oldObject.status.phase in ['Released', 'Failed']
+          || oldObject.spec.?claimRef.?uid.orValue('') == oldObject.metadata.?annotations[?'holdfast.dev/kept-for'].orValue('-'))
+  validations:
+    - reason: Forbidden
+      message: >-
+        this would erase the data that Holdfast keeps for a deleted claim. See `holdfast history -A`, and then undo or
+        forget that deletion. To take the volume over yourself, first remove its label holdfast.dev/kept.
+      expression: >-
+        object.metadata.?labels[?'holdfast.dev/kept'].hasValue()
+        && !object.metadata.?annotations[?'holdfast.dev/reclaim-policy'].hasValue()
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $keptVolumes | quote }}
+  labels:
+    {{- include "holdfast.labels" . | nindent 4 }}
+spec:
+  policyName: {{ $keptVolumes | quote }}
+  validationActions: [{{ eq (include "holdfast.protection" . | fromJson).mode "warn" | ternary "Warn" "Deny" }}]
+---
 {{- /* `helm uninstall` prints no notes, but it does name what it leaves. */}}
 apiVersion: v1
 kind: ConfigMap

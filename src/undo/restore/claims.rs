@@ -6,19 +6,17 @@
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use kube::Api;
-use kube::api::{DynamicObject, Patch};
+use kube::api::DynamicObject;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::manifest::UNFINISHED;
 use super::plan::Step;
-use crate::cluster::backoff::patiently;
 use crate::cluster::client::status_code;
 use crate::undo::keeper::Keeper;
-use crate::undo::live::{PATIENCE, POLLS, as_holdfast};
+use crate::undo::live::{self, PATIENCE, POLLS};
 use crate::undo::record::CLAIMS;
-use crate::undo::store::{TIMEOUT, plain, unless};
-use crate::undo::volume::{Disk, POLICY_FIELD, RETAIN};
+use crate::undo::store::{plain, unless};
+use crate::undo::volume::{Disk, POLICY_FIELD, RETAIN, UNFINISHED};
 
 pub const ERASED: &str = "its volume was not kept, so its data is gone and it comes back empty";
 
@@ -89,9 +87,8 @@ pub async fn bind(
             given.with_context(|| format!("cannot give it volume {}", disk.name()))?;
         }
         // Any change makes Kubernetes look at the claim now, rather than at its next round.
-        let touch = Patch::Merge(json!({"metadata": {"uid": uid, "annotations": {UNFINISHED: Timestamp::now()}}}));
-        let params = as_holdfast();
-        let claim = patiently(TIMEOUT, || claims.patch(&step.entry.name, &params, &touch)).await.map_err(plain)?;
+        let touch = json!({"metadata": {"uid": uid, "annotations": {UNFINISHED: Timestamp::now()}}});
+        let claim = live::patch(claims, &step.entry.name, touch).await.map_err(plain)?;
         ensure!(claim.metadata.deletion_timestamp.is_none(), "it is being deleted again");
         if disk.claim("uid") == uid && disk.is_bound() && claim.data["status"]["phase"] == "Bound" {
             let Some(policy) = disk.old_policy() else { return Ok(None) };

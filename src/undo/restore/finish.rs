@@ -9,7 +9,6 @@ use kube::api::ObjectMeta;
 use serde_json::json;
 
 use super::claims::{self, ERASED, Source};
-use super::manifest::UNFINISHED;
 use super::outcome::Outcome;
 use super::plan::Step;
 use super::state::{self, is_unfinished, restored_from};
@@ -18,6 +17,7 @@ use crate::undo::keeper::Keeper;
 use crate::undo::live::{self, CONCURRENT_CALLS, PATIENCE};
 use crate::undo::record::{CLAIMS, Entry};
 use crate::undo::store::{Store, TIMEOUT, plain, unless};
+use crate::undo::volume::UNFINISHED;
 
 pub struct Finishing<'a> {
     pub store: &'a Store,

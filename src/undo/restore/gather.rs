@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::plan::{Plan, Wanted};
+use super::plan::{Plan, Step, Wanted};
 use crate::undo::archive::Archive;
+use crate::undo::live;
 use crate::undo::record::{CLAIMS, DEFINITIONS, Deleted, Entry, NAMESPACES, VOLUMES};
+use crate::undo::store::TIMEOUT;
 
 /// `chosen` maps positions in the history to the IDs of their rows.
 pub async fn plan(archive: &Archive, chosen: &BTreeMap<usize, String>) -> anyhow::Result<Plan> {
@@ -32,12 +34,24 @@ pub async fn plan(archive: &Archive, chosen: &BTreeMap<usize, String>) -> anyhow
 
     let mut plan = Plan::new(wanted);
     plan.unreadable.extend(unreadable);
+    skip_revoked_tokens(archive, &mut plan).await;
     for step in &mut plan.steps {
         if step.entry.uid.is_empty() {
             step.manifest.notes.push("it has no record, so it comes back without its labels".to_owned());
         }
     }
     Ok(plan)
+}
+
+/// Deleting its Secret is how a token is revoked, and that must last.
+async fn skip_revoked_tokens(archive: &Archive, plan: &mut Plan) {
+    let accounts: Vec<_> = plan.steps.iter().filter_map(|step| step.manifest.reissued_for.as_ref()).collect();
+    let found = live::namesakes(&archive.store.client, &accounts, TIMEOUT).await;
+    let alive = accounts.iter().zip(found).filter(|(account, it)| it.is_err() || live::survives(account, it));
+    let alive: HashSet<_> = alive.map(|(account, _)| account.uid.clone()).collect();
+    let revives = |step: &mut Step| step.manifest.reissued_for.as_ref().is_some_and(|it| alive.contains(&it.uid));
+    let why = "Kubernetes would issue the revoked token again; a Secret of another name gets a new one";
+    plan.skipped.extend(plan.steps.extract_if(.., revives).map(|step| (step.entry, why.to_owned())));
 }
 
 /// The latest records of the namespaces, CRDs and volumes that `wanted` needs and lacks.

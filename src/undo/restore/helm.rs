@@ -8,17 +8,24 @@ use serde_json::Value;
 use crate::undo::record::{deflate, inflate};
 
 /// `helm uninstall` marks the newest revision before it deletes it, and no upgrade starts from one so marked.
+pub fn is_uninstalling(record: &DynamicObject) -> bool {
+    let label = |key| record.labels().get(key).map(String::as_str);
+    (label("owner"), label("status")) == (Some("helm"), Some("uninstalling"))
+}
+
 /// Returns `None` if the record cannot be read.
-pub fn mark_deployed(secret: &mut DynamicObject) -> Option<()> {
-    // Helm encodes it once, and the Secret again.
-    let encoded = BASE64.decode(secret.data.pointer("/data/release")?.as_str()?.as_bytes()).ok()?;
-    let mut release: Value = serde_json::from_str(&inflate(&BASE64.decode(&encoded).ok()?).ok()?).ok()?;
+pub fn mark_deployed(record: &mut DynamicObject, is_secret: bool) -> Option<()> {
+    // Helm encodes it once, and a Secret again.
+    let layers = 0..=usize::from(is_secret);
+    let stored = record.data.pointer_mut("/data/release")?;
+    let packed = layers.clone().try_fold(Vec::from(stored.as_str()?), |bytes, _| BASE64.decode(&bytes).ok())?;
+    let mut release: Value = serde_json::from_str(&inflate(&packed).ok()?).ok()?;
     let info = release.get_mut("info")?.as_object_mut()?;
     info.remove("deleted");
     info.insert("status".into(), "deployed".into());
     info.insert("description".into(), "Restored by holdfast undo".into());
-    let encoded = BASE64.encode(&deflate([release.to_string().as_str()]));
-    *secret.data.pointer_mut("/data/release")? = BASE64.encode(encoded.as_bytes()).into();
-    secret.labels_mut().insert("status".into(), "deployed".into());
+    let packed = deflate([release.to_string().as_str()]);
+    *stored = String::from_utf8(layers.fold(packed, |bytes, _| BASE64.encode(&bytes).into_bytes())).ok()?.into();
+    record.labels_mut().insert("status".into(), "deployed".into());
     Some(())
 }

@@ -1,18 +1,15 @@
 //! Turns a deleted object into one that can be created, and that does no harm when it is.
 
+use data_encoding::{BASE64, BASE64URL_NOPAD};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, OwnerReference};
 use kube::ResourceExt;
 use kube::api::{DynamicObject, ObjectMeta, TypeMeta};
 use serde_json::Value;
 
 use super::helm;
-use crate::guard::undo::is_operators_finalizer;
-use crate::model::{Annotations, GroupResource};
+use crate::model::{Annotations, GroupResource, is_operators_finalizer};
 use crate::undo::record::{CLAIMS, Entry, VOLUMES};
-use crate::undo::volume::{KEPT_UNTIL, POLICY_FIELD, RESTORED_FROM, RETAIN};
-
-/// The annotation on an object that undo has created, but not yet given its owners, managers or volume.
-pub const UNFINISHED: &str = "holdfast.dev/restore-unfinished";
+use crate::undo::volume::{KEPT_UNTIL, POLICY_FIELD, RESTORED_FROM, RETAIN, UNFINISHED};
 
 /// Beside those with no dot in their name. Other groups under k8s.io, such as the Gateway API's, come as CRDs.
 const BUILT_IN_GROUPS: [&str; 12] = [
@@ -44,6 +41,8 @@ pub struct Manifest {
     pub managers: Vec<ManagedFieldsEntry>,
     /// For a claim: it had a volume, and so data.
     pub was_bound: bool,
+    /// For a token: the ServiceAccount for which Kubernetes would issue the very same token again.
+    pub reissued_for: Option<Entry>,
     /// How it differs from what was deleted, for people.
     pub notes: Vec<String>,
 }
@@ -76,9 +75,17 @@ impl Manifest {
         managers.retain(|manager| manager.subresource.as_deref().is_none_or(|it| it == "scale"));
         let owners = old.owner_references.unwrap_or_default();
         let was_bound = entry.resource == CLAIMS && status["phase"] != "Pending";
-        let mut manifest = Self { object, owners, managers, was_bound, notes: Vec::new() };
+        let mut manifest = Self { object, owners, managers, was_bound, reissued_for: None, notes: Vec::new() };
         match entry.resource.as_str() {
+            "secrets" | "configmaps" if helm::is_uninstalling(&manifest.object) => {
+                if helm::mark_deployed(&mut manifest.object, entry.resource == "secrets").is_none() {
+                    manifest.note("run `helm rollback` to this revision before an upgrade");
+                }
+            }
             "secrets" => manifest.secret()?,
+            "volumesnapshots.snapshot.storage.k8s.io" => {
+                manifest.note("its snapshot may have gone with it, and one of a claim is taken anew");
+            }
             "jobs.batch" => manifest.job(&status)?,
             "services" => manifest.service(),
             CLAIMS => manifest.claim(),
@@ -109,18 +116,20 @@ impl Manifest {
     }
 
     fn secret(&mut self) -> Result<(), &'static str> {
-        let uninstalling = self.object.labels().get("status").is_some_and(|status| status == "uninstalling");
         match self.text("/type") {
             "bootstrap.kubernetes.io/token" => return Err("it would bring a revoked bootstrap token back to life"),
             "kubernetes.io/service-account-token" => {
-                remove(&mut self.object.data, "", "data");
-                self.object.annotations_mut().remove("kubernetes.io/service-account.uid");
+                let token = remove(&mut self.object.data, "", "data")["token"].as_str().map(str::to_owned);
+                let uid = self.object.annotations_mut().remove("kubernetes.io/service-account.uid");
+                let name = self.object.annotations().get("kubernetes.io/service-account.name").cloned();
+                if let (Some(token), Some(uid), Some(name)) = (token, uid, name)
+                    && is_signed_at_random(&token) != Some(true)
+                {
+                    let [resource, version] = ["serviceaccounts", "v1"].map(str::to_owned);
+                    let namespace = self.object.namespace();
+                    self.reissued_for = Some(Entry { resource, version, namespace, name, uid, ..Entry::default() });
+                }
                 self.note("its old token stays revoked, and Kubernetes issues a new one");
-            }
-            "helm.sh/release.v1" if uninstalling => {
-                let marked = helm::mark_deployed(&mut self.object);
-                self.notes
-                    .extend(marked.is_none().then(|| "run `helm rollback` to this revision before an upgrade".into()));
             }
             _ => {}
         }
@@ -158,17 +167,22 @@ impl Manifest {
 
     /// With the marks of its old binding, it would be Lost.
     fn claim(&mut self) {
-        self.was_bound &= !self.text("/spec/volumeName").is_empty();
+        if self.text("/spec/volumeName").is_empty() {
+            self.was_bound = false;
+        } else {
+            // Even if the user creates it from a dry run's manifests, only undo can bind it.
+            self.object.annotations_mut().insert(UNFINISHED.to_owned(), "true".to_owned());
+        }
         let binding = |key: &str| key.starts_with("pv.kubernetes.io/") || key == "volume.kubernetes.io/selected-node";
         self.object.annotations_mut().retain(|key, _| !binding(key));
     }
 
-    /// Its claim's UID is gone, so under any other policy Kubernetes would erase it at once. So would an old deadline.
+    /// If it had a claim, Kubernetes would erase it at once under any policy but `Retain`. So would an old deadline.
     fn volume(&mut self) {
         self.object.metadata.finalizers = None;
         self.object.annotations_mut().remove(KEPT_UNTIL);
         let policy = self.text("/spec/persistentVolumeReclaimPolicy").escape_debug().to_string();
-        if policy != RETAIN {
+        if policy != RETAIN && !self.text("/spec/claimRef/uid").is_empty() {
             self.set(POLICY_FIELD, RETAIN);
             self.note(format!("its reclaim policy was {policy}, so its disk may be erased; it comes back with Retain"));
         }
@@ -210,6 +224,14 @@ impl Manifest {
     }
 }
 
+/// A token in a Secret names its account and that Secret, and holds no time. So only its signature can tell it from
+/// the next one, and RSA's, which most clusters use, is always the same.
+fn is_signed_at_random(encoded_token: &str) -> Option<bool> {
+    let token = BASE64.decode(encoded_token.as_bytes()).ok()?;
+    let header = BASE64URL_NOPAD.decode(token.split(|byte| *byte == b'.').next()?).ok()?;
+    Some(serde_json::from_slice::<Value>(&header).ok()?["alg"].as_str()?.starts_with("ES"))
+}
+
 /// Takes `key` out of the map at `pointer`. Null if it was not there.
 pub fn remove(data: &mut Value, pointer: &str, key: &str) -> Value {
     data.pointer_mut(pointer).and_then(Value::as_object_mut).and_then(|map| map.remove(key)).unwrap_or_default()
@@ -229,9 +251,26 @@ mod tests {
     #[test]
     fn a_volume_comes_back_retained_and_without_its_deadline() {
         let metadata = json!({"annotations": {KEPT_UNTIL: "2001-01-01T00:00:00Z"}});
-        let volume = manifest(VOLUMES, json!({"metadata": metadata, "spec": {POLICY_FIELD: "Delete"}})).unwrap();
+        let spec = json!({POLICY_FIELD: "Delete", "claimRef": {"uid": "gone"}});
+        let volume = manifest(VOLUMES, json!({"metadata": metadata, "spec": spec})).unwrap();
         assert_eq!(volume.object.data["spec"][POLICY_FIELD], RETAIN);
         assert!(!volume.object.annotations().contains_key(KEPT_UNTIL));
+
+        let unclaimed = manifest(VOLUMES, json!({"metadata": {}, "spec": {POLICY_FIELD: "Delete"}})).unwrap();
+        assert_eq!(unclaimed.object.data["spec"][POLICY_FIELD], "Delete");
+    }
+
+    #[test]
+    fn only_a_token_with_a_random_signature_is_sure_to_be_issued_differently() {
+        for (algorithm, alike) in [("RS256", true), ("ES256", false), ("unheard of", true)] {
+            let token = BASE64URL_NOPAD.encode(json!({"alg": algorithm}).to_string().as_bytes()) + ".claims.signature";
+            let account =
+                json!({"kubernetes.io/service-account.name": "robot", "kubernetes.io/service-account.uid": "1"});
+            let (data, type_) =
+                (json!({"token": BASE64.encode(token.as_bytes())}), "kubernetes.io/service-account-token");
+            let secret = json!({"metadata": {"annotations": account}, "type": type_, "data": data});
+            assert_eq!(manifest("secrets", secret).unwrap().reissued_for.is_some(), alike, "{algorithm}");
+        }
     }
 
     #[test]
@@ -251,7 +290,7 @@ mod tests {
         let odd = [json!(null), json!(1), json!("text"), json!([1]), json!({"ports": 1, "template": [], "release": 1})];
         for resource in ["secrets", "jobs.batch", "services", CLAIMS, VOLUMES, "widgets.example.com"] {
             for it in &odd {
-                let metadata = json!({"labels": {"status": "uninstalling"}});
+                let metadata = json!({"labels": {"owner": "helm", "status": "uninstalling"}});
                 let object =
                     json!({"metadata": metadata, "spec": it, "status": it, "data": it, "type": "helm.sh/release.v1"});
                 let mut manifest = manifest(resource, object).unwrap();

@@ -4,10 +4,14 @@
 //! claim, and an operator generates a new password for the old data.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
+
+use kube::ResourceExt;
+use kube::api::DynamicObject;
 
 use super::manifest::{Manifest, is_custom};
 use crate::undo::record::{CLAIMS, DEFINITIONS, Deleted, Entry, NAMESPACES, VOLUMES};
+use crate::undo::volume::RESTORED_FROM;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
@@ -51,6 +55,16 @@ pub struct Wanted {
     pub prerequisite: bool,
 }
 
+impl Wanted {
+    /// Whether a controller made this between two requests of one row: an empty claim, or a new password.
+    fn stood_in_for(&self, earlier: &Self) -> bool {
+        let Deleted { entry, json } = &self.deleted;
+        let restored = serde_json::from_str::<DynamicObject>(json)
+            .is_ok_and(|it| it.annotations().get(RESTORED_FROM) == Some(&earlier.deleted.entry.uid));
+        self.row == earlier.row && !restored && (entry.resource == CLAIMS || !entry.owners.is_empty())
+    }
+}
+
 #[derive(Debug)]
 pub struct Step {
     pub entry: Entry,
@@ -80,13 +94,19 @@ impl Step {
 
 impl Plan {
     pub fn new(mut wanted: Vec<Wanted>) -> Self {
-        wanted.sort_by_key(|it| Reverse(it.deleted.entry.time));
-        let (mut plan, mut paths) = (Self::default(), HashSet::new());
-        for Wanted { deleted: Deleted { entry, json }, row, prerequisite } in wanted {
-            if !paths.insert((entry.resource.clone(), entry.namespace.clone(), entry.name.clone())) {
-                plan.skipped.push((entry, "a later object of this name is restored in its place".to_owned()));
-                continue;
-            }
+        wanted.sort_by_key(|it| it.deleted.entry.time);
+        let (mut plan, mut by_path) = (Self::default(), BTreeMap::<_, Wanted>::new());
+        for later in wanted {
+            let Entry { resource, namespace, name, .. } = &later.deleted.entry;
+            let path = (resource.clone(), namespace.clone(), name.clone());
+            let left_out = if by_path.get(&path).is_some_and(|earlier| later.stood_in_for(earlier)) {
+                Some((later, "it had been made anew during the deletion, so the original is restored in its place"))
+            } else {
+                by_path.insert(path, later).map(|it| (it, "a later object of this name is restored in its place"))
+            };
+            plan.skipped.extend(left_out.map(|(it, why)| (it.deleted.entry, why.to_owned())));
+        }
+        for Wanted { deleted: Deleted { entry, json }, row, prerequisite } in by_path.into_values() {
             match serde_json::from_str(&json).map(|object| Manifest::new(&entry, object)) {
                 Err(_) => plan.unreadable.push((entry, "its record does not hold an object".to_owned())),
                 Ok(Err(reason)) => plan.skipped.push((entry, reason.to_owned())),
@@ -149,7 +169,8 @@ mod tests {
             owners.iter().map(|it| json!({"apiVersion": "v1", "kind": "It", "name": it.name, "uid": it.uid})).collect();
         let metadata =
             json!({"uid": entry.uid, "resourceVersion": "1", "ownerReferences": owners, "finalizers": ["orphan"]});
-        let json = json!({"metadata": metadata, "spec": {"persistentVolumeReclaimPolicy": "Delete"}}).to_string();
+        let spec = json!({"persistentVolumeReclaimPolicy": "Delete", "claimRef": {"uid": "gone"}});
+        let json = json!({"metadata": metadata, "spec": spec}).to_string();
         Wanted { deleted: Deleted { entry, json }, row: String::new(), prerequisite: false }
     }
 
@@ -189,8 +210,21 @@ mod tests {
     }
 
     #[test]
-    fn of_two_namesakes_the_later_is_restored() {
-        let plan = Plan::new([1, 2].map(|second| wanted(entry(second, "", "secrets", "a/key"), &[])).into());
-        assert_eq!((plan.steps[0].entry.time.as_second(), plan.skipped[0].0.time.as_second()), (2, 1));
+    fn of_two_namesakes_the_later_is_restored_unless_a_controller_made_it_during_the_deletion() {
+        let restored = |resource, change: fn(&mut Wanted, &Entry)| {
+            let [earlier, mut later] = [1, 2].map(|second| wanted(entry(second, "", resource, "a/it"), &[]));
+            change(&mut later, &earlier.deleted.entry);
+            let plan = Plan::new(vec![later, earlier]);
+            assert_eq!((plan.steps.len(), plan.skipped.len()), (1, 1));
+            plan.steps[0].entry.time.as_second()
+        };
+        assert_eq!(restored("secrets", |_, _| ()), 2);
+        assert_eq!(restored("secrets", |later, _| later.deleted.entry.owners.push("operator".into())), 1);
+        assert_eq!(restored(CLAIMS, |_, _| ()), 1);
+        assert_eq!(restored(CLAIMS, |later, _| later.row = "another".into()), 2);
+        let by_undo = |later: &mut Wanted, earlier: &Entry| {
+            later.deleted.json = json!({"metadata": {"annotations": {RESTORED_FROM: earlier.uid}}}).to_string();
+        };
+        assert_eq!(restored(CLAIMS, by_undo), 2);
     }
 }

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use super::claims::{self, ERASED, Source};
 use super::finish::Finishing;
-use super::manifest::{Manifest, UNFINISHED, remove};
+use super::manifest::{Manifest, remove};
 use super::outcome::Outcome;
 use super::plan::{Stage, Step};
 use super::state::{self, State};
@@ -23,6 +23,7 @@ use crate::undo::keeper::Keeper;
 use crate::undo::live::{CONCURRENT_CALLS, PATIENCE, POLLS};
 use crate::undo::record::{DEFINITIONS, Entry};
 use crate::undo::store::{Store, TIMEOUT, plain};
+use crate::undo::volume::UNFINISHED;
 
 pub struct Restore<'a> {
     pub store: &'a Store,
@@ -149,7 +150,7 @@ impl Restore<'_> {
             Source::Volume(_) | Source::Nothing => {}
         }
         let manager = sole_manager(&manifest).map(str::to_owned);
-        if manager.is_none() || !manifest.owners.is_empty() || matches!(source, Source::Volume(_)) {
+        if manager.is_none() || !manifest.owners.is_empty() {
             manifest.object.annotations_mut().insert(UNFINISHED.to_owned(), "true".to_owned());
         }
         let params = PostParams { field_manager: manager.or(Some("holdfast".to_owned())), ..PostParams::default() };

@@ -2,21 +2,20 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{DynamicObject, ListParams, ObjectMeta, Patch};
+use kube::api::{DynamicObject, ListParams, ObjectMeta};
 use kube::{Api, Client, ResourceExt};
 use serde_json::Value;
 
 use super::claims::{self, Source};
-use super::manifest::{Manifest, UNFINISHED};
+use super::manifest::Manifest;
 use super::plan::{Plan, Step};
-use crate::cluster::backoff::patiently;
 use crate::cluster::pages;
 use crate::report::prose::first_few;
 use crate::undo::keeper::Keeper;
 use crate::undo::live::{self, CONCURRENT_CALLS};
 use crate::undo::record::{CLAIMS, Entry, VOLUMES};
-use crate::undo::store::{Store, TIMEOUT, unless};
-use crate::undo::volume::RESTORED_FROM;
+use crate::undo::store::{Store, TIMEOUT};
+use crate::undo::volume::{RESTORED_FROM, UNFINISHED};
 
 #[derive(Clone, Debug)]
 pub enum State {
@@ -66,13 +65,11 @@ pub fn api(client: &Client, entry: &Entry) -> Api<DynamicObject> {
 }
 
 pub async fn get(client: &Client, entry: &Entry) -> kube::Result<Option<DynamicObject>> {
-    let api = api(client, entry);
-    unless(404, patiently(TIMEOUT, || api.get(&entry.name)).await)
+    live::get(&api(client, entry), &entry.name, TIMEOUT).await
 }
 
 pub async fn patch(client: &Client, entry: &Entry, patch: Value) -> kube::Result<Box<ObjectMeta>> {
-    let (api, params, patch) = (api(client, entry), live::as_holdfast(), Patch::Merge(patch));
-    Ok(Box::new(patiently(TIMEOUT, || api.patch(&entry.name, &params, &patch)).await?.metadata))
+    Ok(Box::new(live::patch(&api(client, entry), &entry.name, patch).await?.metadata))
 }
 
 /// Notes on the claims that will come back empty, so that the plan can say so.
@@ -121,18 +118,9 @@ pub async fn look(store: &Store, step: &Step) -> kube::Result<State> {
     if let Some(state) = State::of(step, &live.metadata) {
         return Ok(state);
     }
-    let (metadata, blank) = (Box::new(live.metadata.clone()), is_blank(&step.entry, &live));
-    let differences = match Manifest::new(&step.entry, live) {
-        Ok(theirs) => step.manifest.differences(&theirs),
-        Err(_) => vec!["status".to_owned()],
-    };
-    if differences.is_empty() {
-        return Ok(State::Present);
-    } else if blank {
-        return Ok(State::Blank(metadata));
-    }
+    // Even a claim that is just like the old one, and names its volume, cannot bind to it.
     if let Source::Volume(disk) = claims::source(Keeper(store), step).await?
-        && metadata.uid.as_deref() != Some(disk.claim("uid"))
+        && live.metadata.uid.as_deref() != Some(disk.claim("uid"))
     {
         let Entry { namespace, name, .. } = &step.entry;
         return Ok(State::Taken(format!(
@@ -143,6 +131,16 @@ pub async fn look(store: &Store, step: &Step) -> kube::Result<State> {
             name.escape_debug(),
             step.row
         )));
+    }
+    let (metadata, blank) = (Box::new(live.metadata.clone()), is_blank(&step.entry, &live));
+    let differences = match Manifest::new(&step.entry, live) {
+        Ok(theirs) => step.manifest.differences(&theirs),
+        Err(_) => vec!["status".to_owned()],
+    };
+    if differences.is_empty() {
+        return Ok(State::Present);
+    } else if blank {
+        return Ok(State::Blank(metadata));
     }
     Ok(State::Taken(format!("it has been made again, with different {}, and is left as it is", differences.join(", "))))
 }

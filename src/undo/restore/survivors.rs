@@ -8,16 +8,15 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::api::{ListParams, Patch};
+use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use super::manifest::is_custom;
 use super::plan::Step;
-use crate::cluster::backoff::patiently;
 use crate::cluster::discovery::Catalog;
 use crate::cluster::pages;
-use crate::undo::live::{self, CONCURRENT_CALLS, Metadata, PATIENCE, as_holdfast};
+use crate::undo::live::{self, CONCURRENT_CALLS, Metadata, PATIENCE};
 use crate::undo::record::Entry;
 use crate::undo::store::{TIMEOUT, unless};
 
@@ -68,9 +67,8 @@ pub async fn find(client: &Client, catalog: &Catalog, steps: &[&Step]) -> Vec<Su
 impl Survivor {
     /// Points its references to `owners` at their new UIDs, and puts aside those to an owner that has none yet.
     pub async fn relink(&self, owners: &HashMap<String, Option<String>>) -> kube::Result<()> {
-        let params = as_holdfast();
         for _ in 0..PATIENCE {
-            let Some(object) = unless(404, patiently(TIMEOUT, || self.api.get(&self.entry.name)).await)? else { break };
+            let Some(object) = live::get(&self.api, &self.entry.name, TIMEOUT).await? else { break };
             let (mut linked, mut aside) = (Vec::<OwnerReference>::new(), Vec::new());
             let present = object.owner_references().iter().cloned().map(|owner| (owner, true));
             for (owner, was_linked) in present.chain(put_aside(&object).into_iter().map(|owner| (owner, false))) {
@@ -85,8 +83,7 @@ impl Survivor {
             let version = object.resource_version();
             let metadata =
                 json!({"resourceVersion": version, "ownerReferences": linked, "annotations": {PUT_ASIDE: aside}});
-            let patch = Patch::Merge(json!({"metadata": metadata}));
-            let patched = unless(404, patiently(TIMEOUT, || self.api.patch(&self.entry.name, &params, &patch)).await);
+            let patched = unless(404, live::patch(&self.api, &self.entry.name, json!({"metadata": metadata})).await);
             if unless(409, patched)?.is_some() {
                 break;
             }
