@@ -3,15 +3,17 @@
 use anyhow::{Context, anyhow, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Secret;
+use kube::Resource;
 use kube::api::{DynamicObject, ListParams};
+use kube::core::Request;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
-use super::live;
 use super::record::{self, Deleted, Entry};
 use super::room::Room;
 use super::store::{TIMEOUT, plain};
 use crate::cluster::client::status_code;
-use crate::cluster::pages;
+use crate::cluster::pages::{Listing, Part};
 use crate::model::{or_default, quantity};
 
 const PAGE: u32 = 200;
@@ -54,15 +56,26 @@ struct Condition {
     status: String,
 }
 
+#[derive(Deserialize)]
+struct Instance {
+    metadata: Metadata,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    deletion_timestamp: Option<String>,
+}
+
 /// Stores the instances of `crd`, and then `crd` itself. Nothing is written unless all of it fits.
-pub async fn store(room: &Room, crd: &Deleted, dry_run: bool) -> anyhow::Result<()> {
-    let mut stored = pack(room, crd).await?;
+pub async fn store(room: &Room, mut crd: Deleted, dry_run: bool) -> anyhow::Result<()> {
+    let mut stored = pack(room, &crd).await?;
     if stored.is_empty() {
         return Ok(());
     }
     // Another webhook may yet refuse. The instances count only with this entry, so it comes last.
-    let entry = Entry { unverified: true, ..crd.entry.clone() };
-    stored.push(record::encode(&[Deleted { entry, json: crd.json.clone() }]));
+    crd.entry.unverified = true;
+    stored.push(tokio::task::spawn_blocking(move || record::encode(&[crd])).await?);
     let cost = check_size(room, &stored)?;
     if dry_run {
         return Ok(());
@@ -101,8 +114,10 @@ async fn pack(room: &Room, crd: &Deleted) -> anyhow::Result<Vec<Vec<Secret>>> {
         definition: Some(crd.entry.uid.clone()),
         ..crd.entry.clone()
     };
-    let api = live::api::<DynamicObject>(&room.store.client, &request.api(), None);
-    let mut pages = pages::pages(api, ListParams::default().limit(PAGE), TIMEOUT);
+    let requests = Request::new(DynamicObject::url_path(&request.api(), None));
+    let listing = Listing { client: room.store.client.clone(), requests, part: Part::Whole, timeout: TIMEOUT };
+    // As text, since a parsed page can take a hundred times its size.
+    let mut pages = listing.pages::<Box<RawValue>>(ListParams::default().limit(PAGE));
     let mut records = Vec::new();
     while let Some(page) = pages.next().await {
         let page = match page {
@@ -115,8 +130,11 @@ async fn pack(room: &Room, crd: &Deleted) -> anyhow::Result<Vec<Vec<Secret>>> {
         let request = request.clone();
         let encode = move || {
             // One that is terminating has a record of its own.
-            let living = page.items.into_iter().filter(|object| object.metadata.deletion_timestamp.is_none());
-            let batch = living.map(|object| Deleted::new(request.clone(), serde_json::to_string(&object).ok()?));
+            let is_terminating = |json: &str| {
+                serde_json::from_str::<Instance>(json).is_ok_and(|it| it.metadata.deletion_timestamp.is_some())
+            };
+            let living = page.items.into_iter().filter(|object| !is_terminating(object.get()));
+            let batch = living.map(|object| Deleted::new(request.clone(), Box::<str>::from(object).into()));
             batch.collect::<Option<Vec<_>>>().map(|batch| (!batch.is_empty()).then(|| record::encode(&batch)))
         };
         records.extend(tokio::task::spawn_blocking(encode).await?.context("one of them is malformed")?);

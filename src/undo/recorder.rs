@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use futures::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
@@ -131,9 +131,10 @@ impl Recorder {
 
     /// Stores the instances of a CRD that is about to be deleted. The error says why "they" cannot be.
     pub async fn store_instances(&self, crd: Deletion<'_>, limit: Duration) -> anyhow::Result<()> {
+        ensure!(crd.json.len() <= LARGEST_OBJECT, "the CRD is too large to be recorded");
         let stored = async {
             let _turn = self.definitions.acquire().await?;
-            instances::store(&self.room, &crd.copy().context("the CRD is malformed")?, crd.review.dry_run).await
+            instances::store(&self.room, crd.copy().context("the CRD is malformed")?, crd.review.dry_run).await
         };
         timeout(limit, stored).await.unwrap_or_else(|_| Err(anyhow!("there was not enough time")))
     }
@@ -269,4 +270,34 @@ fn batches(queued: Vec<Queued>, most_bytes: usize) -> Vec<Vec<Queued>> {
     }
     full.extend(open.into_values().map(|(_, batch)| batch));
     full
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use kube::Client;
+    use kube::client::Body;
+    use serde_json::json;
+
+    use super::*;
+    use crate::guard::examples::{deleting, object};
+
+    #[tokio::test]
+    async fn an_object_that_etcd_could_not_have_held_is_counted_and_not_copied() {
+        let service =
+            tower::service_fn(async |_: http::Request<Body>| Ok::<_, Infallible>(http::Response::new(Body::empty())));
+        let store = Store { client: Client::new(service, "home"), namespace: "home".to_owned() };
+        let (recorder, writer) = Recorder::new(store, Undo::default(), &Metrics::default());
+        let review = Review { version: "v1".to_owned(), ..deleting("alice", &object("secrets", "shop/key")) };
+        let [large, small] = [LARGEST_OBJECT, 1]
+            .map(|bytes| json!({"metadata": {"name": "key", "uid": "1"}, "data": "x".repeat(bytes)}).to_string());
+        let deletion = |json| Deletion { time: Timestamp::UNIX_EPOCH, review: &review, json };
+
+        recorder.record(deletion(&large), Duration::ZERO).await;
+        recorder.record(deletion(&small), Duration::ZERO).await;
+        assert_eq!((recorder.room.instruments.unstorable.get(), writer.queue.len()), (1, 1));
+        let refusal = recorder.store_instances(deletion(&large), Duration::ZERO).await.unwrap_err();
+        assert_eq!(refusal.to_string(), "the CRD is too large to be recorded");
+    }
 }

@@ -203,3 +203,21 @@ fn a_full_queue_is_counted_and_what_it_held_is_written_later() {
     let is_large = |row: &&Value| names(&row["roots"]).contains(&"large");
     eventually("all that the queue held is in the history", || user.rows().iter().filter(is_large).count() >= 36);
 }
+
+#[test]
+fn a_crds_instances_are_stored_in_little_memory_whatever_their_shape() {
+    let cluster = Cluster::running(&merged(values(json!({})), json!({"replicaCount": 1})));
+    let (user, here) = (User::new(&cluster, "scanner"), cluster.namespace("reports"));
+    let version = "reports.undo.example.com/v1";
+    let crd = Crd::new(version, "Report", "reports").build();
+    cluster.install_crds(std::slice::from_ref(&crd));
+    // 2.4 MB of text, and 200 MB if it were parsed.
+    let findings = json!({"spec": {"findings": vec![json!({"a": 0}); 15_000]}});
+    let report = |number| merged(object(version, "Report", &here, &format!("report-{number}")), findings.clone());
+    let reports = user.create_all(&Vec::from_iter((0..20).map(report)));
+
+    user.delete(&crd).ok();
+    user.only_row(&reports);
+    let peak = cluster.replica().memory("VmHWM");
+    assert!(peak < 150 << 20, "{peak}");
+}
