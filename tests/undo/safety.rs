@@ -131,7 +131,8 @@ fn it_runs_no_job_again_and_revives_no_token() {
     objects[..3]
         .iter()
         .for_each(|object| _ = user.delete_with(object, json!({"propagationPolicy": "Background"})).ok());
-    let said = user.undo(&[id(&user.only_row(objects))]).ok();
+    let row = user.only_row(objects);
+    let said = user.undo(&[id(&row)]).ok();
     assert!(said.contains(&format!("Left deleted: Job {here}/finished: it had finished")), "{said}");
     assert!(!user.exists(&finished) && user.get(&running).ok()["spec"]["suspend"] == true);
 
@@ -147,8 +148,10 @@ fn it_runs_no_job_again_and_revives_no_token() {
     // While its account lives, a Secret of the same name gets the very same token.
     let revoked = user.get(&token).ok();
     user.delete(&revoked).ok();
-    let said = user.undo(&["-n", &here, "secret/robot"]).ok();
-    assert!(said.contains("would issue the revoked token again") && !user.exists(&token), "{said}");
+    for wanted in ["secret/robot", id(&row)] {
+        let said = user.undo(&["-n", &here, wanted]).ok();
+        assert!(said.contains("would issue the revoked token again") && !user.exists(&token), "{said}");
+    }
     user.create(&blank).ok();
     assert_eq!(issued(), new);
 }

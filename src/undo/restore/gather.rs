@@ -45,11 +45,23 @@ pub async fn plan(archive: &Archive, chosen: &BTreeMap<usize, String>) -> anyhow
 
 /// Deleting its Secret is how a token is revoked, and that must last.
 async fn skip_revoked_tokens(archive: &Archive, plan: &mut Plan) {
-    let accounts: Vec<_> = plan.steps.iter().filter_map(|step| step.manifest.reissued_for.as_ref()).collect();
+    let tokens = plan.steps.iter().filter_map(|step| Some((&step.entry, step.manifest.reissued_for.as_ref()?)));
+    let (tokens, accounts): (Vec<_>, Vec<_>) = tokens.unzip();
     let found = live::namesakes(&archive.store.client, &accounts, TIMEOUT).await;
-    let alive = accounts.iter().zip(found).filter(|(account, it)| it.is_err() || live::survives(account, it));
-    let alive: HashSet<_> = alive.map(|(account, _)| account.uid.clone()).collect();
-    let revives = |step: &mut Step| step.manifest.reissued_for.as_ref().is_some_and(|it| alive.contains(&it.uid));
+    // An earlier undo may have restored the account, and the token that it got then been revoked too.
+    let paths: HashSet<_> = tokens.iter().map(|token| token.path()).collect();
+    let secrets = archive.history.all.iter().map(|it| &it.entry).filter(|entry| paths.contains(&entry.path()));
+    let revoked: HashSet<_> = secrets.flat_map(|it| it.owners.iter().map(move |owner| (it.path(), owner))).collect();
+    let is_reissued = |(token, account): &(&Entry, live::Namesake)| match account {
+        Ok(Some(account)) if account.deletion_timestamp.is_none() => {
+            account.uid.as_ref().is_some_and(|uid| revoked.contains(&(token.path(), uid)))
+        }
+        Ok(_) => false,
+        Err(_) => true,
+    };
+    let reissued: HashSet<_> =
+        tokens.into_iter().zip(found).filter(is_reissued).map(|(it, _)| it.uid.clone()).collect();
+    let revives = |step: &mut Step| reissued.contains(&step.entry.uid);
     let why = "Kubernetes would issue the revoked token again; a Secret of another name gets a new one";
     plan.skipped.extend(plan.steps.extract_if(.., revives).map(|step| (step.entry, why.to_owned())));
 }

@@ -27,6 +27,8 @@ const BUILT_IN_GROUPS: [&str; 12] = [
     "storage.k8s.io",
 ];
 
+const FINISHED: &str = "it had finished, and would run again";
+
 pub fn is_custom(entry: &Entry) -> bool {
     let GroupResource { group, .. } = GroupResource::from_name(&entry.resource);
     group.contains('.') && !BUILT_IN_GROUPS.contains(&group.as_str())
@@ -72,6 +74,10 @@ impl Manifest {
         let status = if is_custom(entry) { Value::Null } else { remove(&mut object.data, "", "status") };
 
         let mut managers = old.managed_fields.unwrap_or_default();
+        let loses_status = managers.iter().any(|manager| manager.subresource.as_deref() == Some("status"));
+        if is_custom(entry) && loses_status && is_finished_run(&object.data["status"]) {
+            return Err(FINISHED);
+        }
         managers.retain(|manager| manager.subresource.as_deref().is_none_or(|it| it == "scale"));
         let owners = old.owner_references.unwrap_or_default();
         let was_bound = entry.resource == CLAIMS && status["phase"] != "Pending";
@@ -149,7 +155,7 @@ impl Manifest {
         let ends = ["Complete", "Failed", "SuccessCriteriaMet", "FailureTarget"];
         let mut conditions = status["conditions"].as_array().into_iter().flatten();
         if conditions.any(|it| it["status"] == "True" && ends.iter().any(|end| it["type"] == *end)) {
-            return Err("it had finished, and would run again");
+            return Err(FINISHED);
         }
         if self.object.data["spec"]["manualSelector"] != true {
             remove(&mut self.object.data, "/spec", "selector");
@@ -224,6 +230,13 @@ impl Manifest {
     }
 }
 
+/// Custom resources that run once, such as Tekton's and Kubeflow's, tell their end as a Job does.
+fn is_finished_run(status: &Value) -> bool {
+    let mut conditions = status["conditions"].as_array().into_iter().flatten();
+    status["completionTime"].is_string()
+        && conditions.any(|it| ["Succeeded", "Complete", "Failed"].iter().any(|end| it["type"] == *end))
+}
+
 /// A token in a Secret names its account and that Secret, and holds no time. So only its signature can tell it from
 /// the next one, and RSA's, which most clusters use, is always the same.
 fn is_signed_at_random(encoded_token: &str) -> Option<bool> {
@@ -258,6 +271,20 @@ mod tests {
 
         let unclaimed = manifest(VOLUMES, json!({"metadata": {}, "spec": {POLICY_FIELD: "Delete"}})).unwrap();
         assert_eq!(unclaimed.object.data["spec"][POLICY_FIELD], "Delete");
+    }
+
+    #[test]
+    fn a_custom_run_that_had_finished_stays_deleted_unless_its_status_comes_back() {
+        let comes_back = |subresource: Option<&str>, end: Option<&str>, condition: &str| {
+            let status = json!({"completionTime": end, "conditions": [{"type": condition, "status": "True"}]});
+            let metadata = json!({"managedFields": [{"subresource": subresource}]});
+            manifest("pipelineruns.tekton.dev", json!({"metadata": metadata, "status": status})).is_ok()
+        };
+        let end = Some("2030-01-01T00:00:00Z");
+        assert!(!comes_back(Some("status"), end, "Succeeded"));
+        assert!(comes_back(None, end, "Succeeded"));
+        assert!(comes_back(Some("status"), None, "Succeeded"));
+        assert!(comes_back(Some("status"), end, "Ready"));
     }
 
     #[test]
