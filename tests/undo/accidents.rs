@@ -153,6 +153,35 @@ fn the_first_password_comes_back_although_its_operator_made_another_during_the_d
 }
 
 #[test]
+fn an_operators_resources_wait_for_its_webhook_to_come_back() {
+    let sandbox = sandbox();
+    let (user, here) = (User::new(&sandbox, "operator-deleter"), sandbox.namespace("operator"));
+    // With no address, the API server has nowhere to call.
+    let objects = user.create_all(&[service(&here, "hook", json!({"clusterIP": "None"})), widget(&here, "db")]);
+    let webhooks = json!({"webhooks": [{
+        "name": "operator.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 1,
+        "clientConfig": {"service": {"namespace": here, "name": "hook"}},
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": here}},
+        "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["widgets"], "operations": ["CREATE"]}],
+    }]});
+    let configuration = object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "", "operator");
+    user.create(&merged(configuration.clone(), webhooks)).ok();
+    objects.iter().for_each(|object| _ = user.delete(object).ok());
+    let probe = format!("{}?dryRun=All", user.collection_path(WIDGETS, "Widget", &here));
+    eventually("the webhook is missed", || user.request("POST", &probe, Some(&widget(&here, "probe"))).code == 500);
+
+    let row = user.only_row(&objects);
+    let impatient = user.undo(&["--timeout", "1s", id(&row)]);
+    assert!(impatient.code == 1 && impatient.stdout.contains("failed calling webhook"), "{impatient}");
+    let undo = user.command("holdfast", &["undo", "--yes", id(&row)]).spawn(&sandbox.dir().join("webhook-undo.log"));
+    let waiting = format!("Waiting for the webhook behind Service {here}/hook");
+    undo.wait_until("it says what it waits for", || undo.logs().contains(&waiting));
+    user.delete(&configuration).ok();
+    assert!(undo.wait_exit().success(), "{}", undo.logs());
+    user.assert_back(&objects);
+}
+
+#[test]
 fn an_uninstalled_release_comes_back_and_can_be_upgraded() {
     let sandbox = sandbox();
     let chart = sandbox.dir().join("undo-chart");

@@ -1,5 +1,6 @@
 //! `holdfast undo`: waits until a deletion is over, shows how it would take it back, asks, and does.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -43,7 +44,7 @@ pub struct Args {
     /// Only show the plan
     #[arg(long)]
     dry_run: bool,
-    /// How long to wait for what is still being deleted
+    /// How long to wait for what is still being deleted, and for a restored webhook to answer
     #[arg(long, value_name = "DURATION", default_value = "5m")]
     timeout: config::Duration,
     /// The output's format. yaml prints the manifests, and needs --dry-run
@@ -117,7 +118,7 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
         }
     }
 
-    let done = restore(&session, &store, &plan, &states).await;
+    let done = restore(&session, &store, &plan, &states, patience).await;
     match args.output {
         Format::Json => output::json(&done)?,
         _ => println!("{}{}", remarks(&done), summary(&done)),
@@ -301,7 +302,7 @@ fn remarks(items: &[Item]) -> String {
     text
 }
 
-async fn restore(session: &Session, store: &Store, plan: &Plan, states: &[State]) -> Vec<Item> {
+async fn restore(session: &Session, store: &Store, plan: &Plan, states: &[State], patience: Duration) -> Vec<Item> {
     let bar = output::progress("Restoring", 2 * plan.steps.len());
     let report = async {
         loop {
@@ -311,7 +312,21 @@ async fn restore(session: &Session, store: &Store, plan: &Plan, states: &[State]
             }
         }
     };
-    let restore = Restore { store, catalog: &session.catalog, steps: &plan.steps, progress: &|| bar.inc(1) };
+    let said = RefCell::new(HashSet::new());
+    let waiting = |service: &Entry| {
+        if said.borrow_mut().insert(service.to_string()) {
+            bar.suspend(|| output::note(format_args!("Waiting for the webhook behind {service} to answer")));
+        }
+    };
+    let restore = Restore {
+        store,
+        catalog: &session.catalog,
+        steps: &plan.steps,
+        progress: &|| bar.inc(1),
+        started: Instant::now(),
+        patience,
+        waiting: &waiting,
+    };
     let (outcomes, survivors) = tokio::select! {
         done = restore.run(states) => done,
         never = report => never,

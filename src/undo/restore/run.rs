@@ -1,13 +1,14 @@
 //! Carries a plan out: creates what is missing, wave by wave, and then finishes each object.
 
 use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
 use anyhow::bail;
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
 use kube::api::{ObjectMeta, PostParams};
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::claims::{self, ERASED, Source};
 use super::finish::Finishing;
@@ -25,12 +26,19 @@ use crate::undo::record::{DEFINITIONS, Entry};
 use crate::undo::store::{Store, TIMEOUT, plain};
 use crate::undo::volume::UNFINISHED;
 
+const WEBHOOK_POLL: Duration = Duration::from_secs(1);
+
 pub struct Restore<'a> {
     pub store: &'a Store,
     pub catalog: &'a Catalog,
     pub steps: &'a [Step],
     /// Called twice for each step.
     pub progress: &'a dyn Fn(),
+    pub started: Instant,
+    /// How long from then it waits for a webhook whose Service it has restored.
+    pub patience: Duration,
+    /// Called with that Service, at each try.
+    pub waiting: &'a dyn Fn(&Entry),
 }
 
 impl Restore<'_> {
@@ -63,7 +71,7 @@ impl Restore<'_> {
             for (step, outcome) in self.steps.iter().zip(&outcomes) {
                 new_uids.extend(outcome.live.as_ref().map(|live| (step.entry.uid.clone(), live.uid.clone())));
             }
-            let Self { store, catalog, steps, progress } = *self;
+            let Self { store, catalog, steps, progress, .. } = *self;
             Finishing { store, catalog, steps, progress }.finish_all(&mut outcomes, &new_uids).await;
         }
         (outcomes, relink(&survivors, &new_uids).await)
@@ -176,10 +184,23 @@ impl Restore<'_> {
                 // A restored CRD is served a moment later.
                 Some(404 | 405) if kind_is_new => {}
                 Some(429) => {}
+                // An operator's webhook answers only once its Pods have started.
+                Some(500) if step.stage >= Stage::Custom && self.started.elapsed() < self.patience => {
+                    (self.waiting)(self.service_named_in(&describe(&error)).ok_or_else(|| plain(error))?);
+                    sleep(WEBHOOK_POLL).await;
+                    continue;
+                }
                 _ => return Err(plain(error)),
             }
             sleep(pauses.next().ok_or_else(|| plain(error))?).await;
         }
+    }
+
+    /// The API server's `refusal` has the URL of a webhook that it could not reach.
+    fn service_named_in(&self, refusal: &str) -> Option<&Entry> {
+        let mut services = self.steps.iter().filter(|step| step.stage == Stage::Services).map(|step| &step.entry);
+        services
+            .find(|it| refusal.contains(&format!("//{}.{}.svc", it.name, it.namespace.as_deref().unwrap_or_default())))
     }
 
     async fn fill(&self, step: &Step, blank: &ObjectMeta) -> anyhow::Result<Box<ObjectMeta>> {
