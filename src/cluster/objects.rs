@@ -7,7 +7,6 @@ use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use kube::api::{DynamicObject, GetParams, ListParams, WatchEvent, WatchParams};
 use kube::core::Request;
 use kube::{Client, Resource as _};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::backoff::patiently;
 use super::client::{status_code, within};
@@ -15,14 +14,6 @@ use super::discovery::Resource;
 use super::pages::{Listing, Part};
 use super::wire::Wire;
 use crate::model::Object;
-
-/// What must be escaped in a name. Those of RBAC objects may hold `?` and `#`.
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
-
-/// kube puts a name into a URL as it is.
-pub fn escaped(name: &str) -> String {
-    utf8_percent_encode(name, RESERVED).to_string()
-}
 
 /// Reads one resource.
 pub struct Reader<'a> {
@@ -41,11 +32,11 @@ pub struct Page {
 
 impl Reader<'_> {
     pub async fn get(&self, namespace: Option<&str>, name: &str) -> kube::Result<Option<Object>> {
-        let (requests, name) = (self.requests(namespace), escaped(name));
+        let requests = self.requests(namespace);
         let call = || async {
             let request = match self.part() {
-                Part::Whole => requests.get(&name, &GetParams::default()),
-                Part::Metadata => requests.get_metadata(&name, &GetParams::default()),
+                Part::Whole => requests.get(name, &GetParams::default()),
+                Part::Metadata => requests.get_metadata(name, &GetParams::default()),
             };
             self.client.request::<Wire>(request.map_err(kube::Error::BuildRequest)?).await
         };

@@ -14,7 +14,6 @@ use super::record::Entry;
 use super::store::{TIMEOUT, unless};
 use crate::cluster::backoff::{Backoff, patiently};
 use crate::cluster::client::describe;
-use crate::cluster::objects::escaped;
 use crate::cluster::pages;
 
 pub const CONCURRENT_CALLS: usize = 16;
@@ -102,8 +101,7 @@ pub async fn get<K>(api: &Api<K>, name: &str, timeout: Duration) -> kube::Result
 where
     K: Resource + Clone + DeserializeOwned + Debug,
 {
-    let name = escaped(name);
-    unless(404, patiently(timeout, || api.get(&name)).await)
+    unless(404, patiently(timeout, || api.get(name)).await)
 }
 
 /// A merge patch, as the field manager `holdfast`.
@@ -112,8 +110,8 @@ where
     K: Resource + Clone + DeserializeOwned + Debug,
 {
     let params = PatchParams { field_manager: Some("holdfast".to_owned()), ..PatchParams::default() };
-    let (name, patch) = (escaped(name), Patch::Merge(patch));
-    patiently(TIMEOUT, || api.patch(&name, &params, &patch)).await
+    let patch = Patch::Merge(patch);
+    patiently(TIMEOUT, || api.patch(name, &params, &patch)).await
 }
 
 #[cfg(test)]
