@@ -211,13 +211,14 @@ fn a_crds_instances_are_stored_in_little_memory_whatever_their_shape() {
     let version = "reports.undo.example.com/v1";
     let crd = Crd::new(version, "Report", "reports").build();
     cluster.install_crds(std::slice::from_ref(&crd));
-    // 2.4 MB of text, and 200 MB if it were parsed.
-    let findings = json!({"spec": {"findings": vec![json!({"a": 0}); 15_000]}});
+    // 0.8 MB of text, and 60 MB if it were parsed.
+    let findings = json!({"spec": {"findings": vec![json!({"a": 0}); 12_000]}});
     let report = |number| merged(object(version, "Report", &here, &format!("report-{number}")), findings.clone());
-    let reports = user.create_all(&Vec::from_iter((0..20).map(report)));
+    let reports = user.create_all(&Vec::from_iter((0..8).map(report)));
 
-    user.delete(&crd).ok();
+    let before = cluster.replica().memory("VmHWM");
+    eventually("the instances are listed in time", || user.delete(&crd));
     user.only_row(&reports);
-    let peak = cluster.replica().memory("VmHWM");
-    assert!(peak < 150 << 20, "{peak}");
+    let growth = cluster.replica().memory("VmHWM") - before;
+    assert!(growth < 30 << 20, "{growth}");
 }

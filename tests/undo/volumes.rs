@@ -51,7 +51,9 @@ fn a_volume_that_was_deleted_before_its_claim_comes_back_too() {
         }
         user.undo(&[id(&user.only_row([&disk.volume, &disk.claim]))]).ok();
         user.assert_bound(&disk);
-        user.assert_back([&merged(disk.volume.clone(), json!({"spec": user.get(&disk.volume).ok()["spec"]}))]);
+        let mut expected = disk.volume.clone();
+        expected["spec"]["claimRef"] = user.get(&disk.volume).ok()["spec"]["claimRef"].take();
+        user.assert_back([&expected]);
     }
 }
 
