@@ -13,6 +13,7 @@ mod reach;
 mod records;
 #[cfg(test)]
 mod reference;
+mod release;
 mod rules;
 mod scan;
 mod selection;
