@@ -24,9 +24,9 @@ impl Reconcilers {
         self.quota_expiry.enabled || self.aws_gc.enabled || self.azure_groups.enabled || self.deploy_items.enabled
     }
 
-    /// Whether one that is enabled needs the inventory.
+    /// Whether one that is enabled deletes objects, and so needs the inventory.
     pub fn ask_what_is_protected(&self) -> bool {
-        self.quota_expiry.enabled || self.azure_groups.enabled
+        self.quota_expiry.enabled || self.azure_groups.enabled || self.deploy_items.enabled
     }
 }
 

@@ -74,6 +74,8 @@ pub struct Task {
     pub name: &'static str,
     /// [`Objects`] skips its writes then. The reconciler says by Event what it would have done.
     pub dry_run: bool,
+    /// It works on another cluster, where no webhook of Holdfast's refuses anything.
+    pub is_elsewhere: bool,
     pub client: Client,
     pub(super) warnings: Warnings,
     pub instruments: Arc<Instruments>,
@@ -92,8 +94,8 @@ impl Task {
     ) -> Self {
         let Reconciler { name, dry_run, .. } = *reconciler;
         let ClusterAccess { client, events, discovery } = reconciler.elsewhere.as_ref().unwrap_or(home).clone();
-        let warnings = Warnings::new(events);
-        Self { name, dry_run, client, warnings, instruments, discovery, tenure, followed: Arc::default() }
+        let (is_elsewhere, warnings) = (reconciler.elsewhere.is_some(), Warnings::new(events));
+        Self { name, dry_run, is_elsewhere, client, warnings, instruments, discovery, tenure, followed: Arc::default() }
     }
 
     /// An API that the reconciler cannot work without. Waits until it is installed.

@@ -69,6 +69,11 @@ impl Inventory {
         self.shared.health.is_locked_out()
     }
 
+    /// Whether a watch has yet to catch up on an outage. A resource that is forbidden or broken does not count.
+    pub fn is_cut_off(&self) -> bool {
+        self.shared.health.is_cut_off()
+    }
+
     /// Whether the watches are current, and show nothing that hangs on the object with this UID. No API call.
     pub fn is_childless(&self, uid: &str) -> bool {
         !self.shared.health.is_behind() && !self.shared.index.read().has_dependents(uid)

@@ -19,6 +19,8 @@ pub struct Health {
     synced: Gauge,
     /// What the index may be out of date on.
     behind: Mutex<BTreeSet<String>>,
+    /// Those of them whose watch worked, and then lost the API server or was locked out.
+    cut_off: Mutex<BTreeSet<String>>,
     /// For the usual review, which takes no lock.
     is_behind: AtomicBool,
     locked_out: AtomicBool,
@@ -35,6 +37,7 @@ impl Health {
             objects: gauge("inventory_objects", "Protected objects and ancestors in the inventory"),
             synced: gauge("inventory_synced", "1 while the inventory follows the cluster"),
             behind: Mutex::default(),
+            cut_off: Mutex::default(),
             is_behind: AtomicBool::new(false),
             locked_out: AtomicBool::new(false),
             unreadable: Faults::new(
@@ -49,6 +52,7 @@ impl Health {
     }
 
     pub fn set_behind(&self, what: &str, is_behind: bool) {
+        self.cut_off.lock().remove(what);
         let mut behind = self.behind.lock();
         match is_behind {
             true => behind.insert(what.to_owned()),
@@ -58,6 +62,15 @@ impl Health {
         // Every installation may read namespaces, so losing them means losing the cluster.
         let blind = [EVERYTHING, DISCOVERY, "namespaces"].iter().any(|it| behind.contains(*it));
         self.synced.set((!blind).into());
+    }
+
+    /// Lasts until the next [`Self::set_behind`].
+    pub fn set_cut_off(&self, what: &str) {
+        self.cut_off.lock().insert(what.to_owned());
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        !self.cut_off.lock().is_empty()
     }
 
     pub fn is_behind(&self) -> bool {

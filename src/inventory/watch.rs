@@ -42,11 +42,13 @@ pub struct Watch {
     /// It has listed the resource, or given up for now.
     settled: AtomicBool,
     failing: AtomicBool,
+    has_worked: AtomicBool,
 }
 
 impl Watch {
     pub fn new(resource: Arc<Resource>, breadth: Breadth) -> Self {
-        Self { resource, breadth, settled: AtomicBool::new(false), failing: AtomicBool::new(false) }
+        let (settled, failing, has_worked) = Default::default();
+        Self { resource, breadth, settled, failing, has_worked }
     }
 
     pub fn is_settled(&self) -> bool {
@@ -72,6 +74,10 @@ impl Watch {
             // These three are how a CRD goes, a version expires, and a CRD comes.
             if gives_up || !matches!(code, Some(404 | 410 | 429)) {
                 shared.health.set_behind(&name, true);
+            }
+            let unreached = code.map_or(!matches!(error, kube::Error::SerdeError(_)), |code| code == 401);
+            if unreached && self.has_worked.load(Ordering::Acquire) {
+                shared.health.set_cut_off(&name);
             }
             if gives_up {
                 shared.health.unreadable.open(Finder::Watch, name, &describe(&error));
@@ -173,6 +179,7 @@ impl Watch {
 
     fn prove(&self, shared: &Shared, failures: &mut u32) {
         *failures = 0;
+        self.has_worked.store(true, Ordering::Release);
         self.failing.store(false, Ordering::Release);
         shared.health.unreadable.close(&self.resource.name.to_string());
         shared.health.set_behind(&self.resource.name.to_string(), false);

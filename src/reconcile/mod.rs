@@ -43,7 +43,12 @@ pub fn enabled(settings: Reconcilers, reviewer: &Reviewer) -> Vec<Reconciler> {
         ));
     }
     if deploy_items.enabled {
-        enabled.push(Reconciler::new("deployItems", deploy_items.dry_run, deploy_items, execution::run));
+        enabled.push(Reconciler::new(
+            "deployItems",
+            deploy_items.dry_run,
+            (deploy_items, reviewer.clone()),
+            execution::run,
+        ));
     }
     enabled
 }

@@ -29,6 +29,10 @@ impl Reviewer {
         let deadline = Instant::now() + TIMEOUT;
         let synced = timeout_at(deadline, self.inventory.synced()).await;
         synced.map_err(|_| failed("the inventory has not listed the cluster yet".to_owned()))?;
+        // Something protected may have come to hang on the object meanwhile.
+        if self.inventory.is_cut_off() {
+            return Err(failed("the inventory has not caught up on an outage yet".to_owned()));
+        }
 
         // A rehearsal alone would miss `warn` mode, and everything wherever another admission check answers first.
         let review =

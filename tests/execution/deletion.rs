@@ -122,6 +122,26 @@ fn a_protected_item_keeps_every_orphan_until_it_is_confirmed() {
     installation.ends("Succeeded");
 }
 
+/// For a cluster that the reconciler works on from another.
+pub fn keeps_a_protected_item_without_a_webhook(sandbox: &Sandbox) {
+    let protected = merged(template("b", &[]), json!({"labels": {"holdfast.dev/protected": "true"}}));
+    let installation = Installation::started(sandbox, &[template("a", &[]), protected]);
+    let deployer = Deployer(&installation);
+    deployer.install("a b");
+    installation.ends("Succeeded");
+
+    installation.apply(&[]);
+    installation.fails("RequestRefused", "is protected");
+    installation.delete();
+    installation.ends("DeleteFailed");
+    assert!(!installation.items().iter().any(is_terminating));
+
+    installation.api.patch(&deployer.item("b"), json!({"metadata": {"labels": {"holdfast.dev/protected": null}}})).ok();
+    installation.start_job();
+    deployer.uninstall("a b");
+    installation.vanishes();
+}
+
 #[test]
 fn a_job_that_is_refused_an_update_deletes_no_orphan() {
     let sandbox = shared();

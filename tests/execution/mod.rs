@@ -13,6 +13,7 @@ mod shoots;
 
 use serde_json::{Value, json};
 
+pub use self::deletion::keeps_a_protected_item_without_a_webhook;
 use crate::sandbox::{Crd, Helm, Launch, Sandbox, Shared, merged};
 
 const LANDSCAPER: &str = "landscaper.gardener.cloud/v1alpha1";
@@ -27,17 +28,20 @@ fn shared() -> Shared {
     })
 }
 
-fn with_crds() -> Sandbox {
+pub fn landscaper_crds() -> Vec<Value> {
     let crd = |kind, plural| Crd::new(LANDSCAPER, kind, plural);
-    let sandbox = Sandbox::bare();
-    sandbox.install_crds(&[
+    vec![
         crd("Execution", "executions").or_upstream("landscaper/executions.yaml"),
         crd("DeployItem", "deployitems").or_upstream("landscaper/deployitems.yaml"),
         crd("DataObject", "dataobjects").without_status().or_upstream("landscaper/dataobjects.yaml"),
         crd("Target", "targets").without_status().or_upstream("landscaper/targets.yaml"),
         crd("TargetSync", "targetsyncs").or_upstream("landscaper/targetsyncs.yaml"),
-        Crd::new(GARDENER, "Shoot", "shoots").build(),
-    ]);
+    ]
+}
+
+fn with_crds() -> Sandbox {
+    let sandbox = Sandbox::bare();
+    sandbox.install_crds(&[landscaper_crds(), vec![Crd::new(GARDENER, "Shoot", "shoots").build()]].concat());
     sandbox
 }
 

@@ -1,10 +1,11 @@
-//! Holdfast in one cluster, and the Shoots in another.
+//! Holdfast in one cluster, and the Shoots and Executions in another.
 
 use data_encoding::BASE64;
 use serde_json::{Value, json};
 
 use super::garden::{self, ADMISSION, CORE, Project, RECONCILER, days_after_creation, expiring, hours_from_now};
-use crate::sandbox::{Helm, Launch, NAME, NAMESPACE, Sandbox, eventually, merged, object, owned_by, protected};
+use crate::execution;
+use crate::sandbox::{Helm, Launch, NAME, NAMESPACE, Relay, Sandbox, eventually, merged, object, owned_by, protected};
 
 const MANUAL: &str = include_str!("../../docs/reconcilers/README.md");
 const ACCOUNT: &str = "holdfast-reconcilers";
@@ -15,7 +16,7 @@ fn secret(kubeconfig: &str) -> Value {
 }
 
 /// Grants the rights as the manual says, and hands the replica a new token of that account.
-fn connect(home: &Sandbox, garden: &Sandbox) {
+fn connect(home: &Sandbox, garden: &Sandbox, cable: &Relay) {
     let grant = MANUAL.split("```sh").find(|script| script.contains("other-cluster")).unwrap();
     let (admin, grant) = (garden.admin(), grant.split("```").next().unwrap());
     home.admin().sh(&format!("GARDEN='{}'\n{grant}", admin.kubeconfig().display())).ok();
@@ -23,6 +24,7 @@ fn connect(home: &Sandbox, garden: &Sandbox) {
     let token = admin.kubectl(&["create", "token", ACCOUNT, "--namespace", NAMESPACE]).ok();
     let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(admin.kubeconfig()).unwrap()).unwrap();
     kubeconfig["users"] = json!([{"name": "admin", "user": {"token": token.trim()}}]);
+    kubeconfig["clusters"][0]["cluster"]["server"] = format!("https://{}", cable.address()).into();
     home.admin().replace(&secret(&kubeconfig.to_string())).ok();
     home.replica().sync_mounts();
 }
@@ -30,6 +32,8 @@ fn connect(home: &Sandbox, garden: &Sandbox) {
 #[test]
 fn shoots_expire_in_a_garden_that_gets_no_webhook_and_whose_credentials_change() {
     let (home, garden) = (garden::bare(), garden::bare());
+    let cable = Relay::to(garden.api_server());
+    garden.install_crds(&execution::landscaper_crds());
     let (at_home, project) = (Project::with_trial(&home), Project::with_trial(&garden));
     let expired = || expiring(hours_from_now(-1));
     let bystander = at_home.shoot("due", expired());
@@ -37,7 +41,9 @@ fn shoots_expire_in_a_garden_that_gets_no_webhook_and_whose_credentials_change()
     let (labelled, owner) = (project.shoot("labelled", protected(expired())), project.shoot("owner", expired()));
     project.admin.create(&owned_by(&owner, protected(object("v1", "ConfigMap", &project.namespace, "data")))).ok();
 
-    let values = merged(garden::enabled(json!({})), json!({"otherCluster": {"kubeconfigSecret": "garden"}}));
+    let more =
+        json!({"otherCluster": {"kubeconfigSecret": "garden"}, "reconcilers": {"deployItems": {"enabled": true}}});
+    let values = merged(garden::enabled(json!({})), more);
     home.release(Helm::V4).install(&values).ok();
     home.admin().create(&secret("users: [{user: {token: hunter2}")).ok();
     home.start_replicas(&Launch::default());
@@ -46,11 +52,21 @@ fn shoots_expire_in_a_garden_that_gets_no_webhook_and_whose_credentials_change()
     eventually("it says what is wrong", || errors() > 0.0 && replica.logs().contains("cannot use the kubeconfig"));
     assert!(replica.is_ready() && !replica.logs().contains("hunter2"));
 
-    connect(&home, &garden);
+    connect(&home, &garden, &cable);
     project.await_deletion(&due);
     project.await_expiry(&new, days_after_creation(&new, 1));
     project.await_event(&labelled, "ExpiredButProtected", "covers it");
     project.await_event(&owner, "ExpiredButProtected", "ConfigMap");
+    execution::keeps_a_protected_item_without_a_webhook(&garden);
+
+    // What came to hang on a Shoot during an outage counts, whichever watch is back first.
+    let before = errors();
+    cable.cut();
+    eventually("it has lost the garden", || errors() > before);
+    let unseen = project.shoot("unseen", expired());
+    project.admin.create(&owned_by(&unseen, protected(object("v1", "Secret", &project.namespace, "keys")))).ok();
+    cable.restore();
+    project.await_event(&unseen, "ExpiredButProtected", "Secret");
 
     // That ends its tokens.
     project.admin.delete(&object("v1", "ServiceAccount", NAMESPACE, ACCOUNT)).ok();
@@ -61,7 +77,7 @@ fn shoots_expire_in_a_garden_that_gets_no_webhook_and_whose_credentials_change()
         replica.metric("holdfast_reconciler_failing_objects", &[RECONCILER]) > 0.0
     });
     assert!(replica.is_ready());
-    connect(&home, &garden);
+    connect(&home, &garden, &cable);
     project.await_deletion(&project.shoot("later", expired()));
 
     assert!(project.admin.list(ADMISSION, "ValidatingWebhookConfiguration", "").is_empty());

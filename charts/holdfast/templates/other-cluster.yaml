@@ -18,8 +18,9 @@ metadata:
   labels:
     {{- include "holdfast.labels" . | nindent 4 }}
 {{ include "holdfast.clusterRbac" (dict "root" . "name" "events" "rules" (include "holdfast.eventRules" .)) }}
-{{- /* These two ask whether anything protected would go with an object. */}}
-{{- if or ((.Values.reconcilers).quotaExpiry).enabled ((.Values.reconcilers).azureGroups).enabled }}
+{{- /* These ask whether anything protected would go with an object. */}}
+{{- $reconcilers := .Values.reconcilers | default dict }}
+{{- if or ($reconcilers.quotaExpiry).enabled ($reconcilers.azureGroups).enabled ($reconcilers.deployItems).enabled }}
 {{ include "holdfast.clusterRbac" (dict "root" . "name" "read" "rules" (include "holdfast.readRules" .)) }}
 {{- end }}
 {{- range list "quota-expiry" "aws-gc" "azure-groups" "deploy-items" }}

@@ -101,7 +101,7 @@ async fn control(
         orphanings,
         sources: Sources {
             task: task.clone(),
-            only_warns: reviewer.policy().mode() == Mode::Warn,
+            only_warns: task.is_elsewhere || reviewer.policy().mode() == Mode::Warn,
             lists: SharedLists::default(),
             turns: Semaphore::new(TURNS),
             clusters,

@@ -119,7 +119,7 @@ impl SharedLists {
 
 pub struct Sources {
     pub task: Task,
-    /// The webhook is in warn mode.
+    /// The webhook is in warn mode, or in another cluster.
     pub only_warns: bool,
     pub clusters: Vec<Indexed<Infrastructure>>,
     pub owners: Objects<Core>,

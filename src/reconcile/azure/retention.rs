@@ -17,7 +17,7 @@ pub struct ClusterFacts {
     /// Its Cluster exists, and is not being deleted.
     pub owner_lives: bool,
     pub namespace_policy: ReconcilePolicy,
-    /// The webhook is in warn mode, and refuses no deletion.
+    /// The webhook is in warn mode or in another cluster, and refuses no deletion.
     pub only_warns: bool,
     pub missing_secrets: Vec<String>,
     /// The ResourceGroup CRD lacks the label by which `clusterctl move` finds it.

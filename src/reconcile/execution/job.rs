@@ -104,7 +104,7 @@ impl Job<'_> {
     }
 
     /// Deleting an item uninstalls nothing yet. The order comes from when each is triggered.
-    async fn delete_items(&self) -> Result<(), ApiError> {
+    async fn delete_items(&self) -> Result<(), StepError> {
         let (landscaper, execution) = (self.landscaper, self.execution());
         let mut items = landscaper.items_of(execution).await?;
         if api::goes_without_uninstall(execution) {
@@ -113,7 +113,8 @@ impl Job<'_> {
             let marked = together(unmarked.map(|item| landscaper.items.patch(item, mark.clone())).collect()).await?;
             items.extend(marked.into_iter().map(|item| (item.name().to_owned(), item)));
         }
-        landscaper.rehearse_deletion(items.values().filter(|item| !item.is_terminating()).collect()).await?.await
+        let deletion = landscaper.rehearse_deletion(items.values().filter(|item| !item.is_terminating()).collect());
+        Ok(deletion.await?.await?)
     }
 
     /// Starts the items that are due. True once none is left to start or to wait for.

@@ -11,8 +11,10 @@ use super::api::{
 };
 use super::changes::DesiredItem;
 use super::deployer_config::DeployerConfig;
+use super::job_error::{JobError, StepError};
 use crate::controller::{ApiError, Objects, Task, View};
 use crate::model::syntax;
+use crate::review::Reviewer;
 
 /// How many calls one pass has in flight.
 const CONCURRENT_CALLS: usize = 8;
@@ -26,11 +28,13 @@ pub struct Landscaper {
     pub target_syncs: Objects<KubeconfigSource>,
     secrets: Objects<Secret>,
     room: Semaphore,
+    /// Stands in for the webhook, in a cluster that has none.
+    reviewer: Option<Reviewer>,
 }
 
 impl Landscaper {
     /// Waits for the kinds that every job needs.
-    pub async fn discover(task: &Task) -> Result<Self, ApiError> {
+    pub async fn discover(task: &Task, reviewer: Reviewer) -> Result<Self, ApiError> {
         let executions = task.require(api::kind("Execution")).await?;
         let ApiResource { group, version, .. } = &executions.resource;
         let sibling = |kind| task.objects(ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)));
@@ -41,6 +45,7 @@ impl Landscaper {
             data_objects: task.require(api::kind("DataObject")).await?,
             secrets: task.objects(ApiResource::erase::<k8s_openapi::api::core::v1::Secret>(&())),
             room: Semaphore::new(BYTES_IN_FLIGHT),
+            reviewer: task.is_elsewhere.then_some(reviewer),
             executions,
         })
     }
@@ -86,9 +91,19 @@ impl Landscaper {
     pub async fn rehearse_deletion(
         &self,
         items: Vec<&DeployItem>,
-    ) -> Result<impl Future<Output = Result<(), ApiError>>, ApiError> {
-        together(items.iter().map(|item| self.items.rehearse_delete(item)).collect()).await?;
+    ) -> Result<impl Future<Output = Result<(), ApiError>>, StepError> {
+        let objections = together(items.iter().map(|item| self.objection(item)).collect()).await?;
+        if objections.iter().any(Option::is_some) {
+            return Err(JobError::listing("RequestRefused", objections.into_iter().flatten()).into());
+        }
         Ok(together(items.into_iter().map(|item| self.items.delete(item)).collect()).map_ok(drop))
+    }
+
+    /// Why Holdfast protects the item, where no webhook would say so. A refusal by admission is an error.
+    async fn objection(&self, item: &DeployItem) -> Result<Option<String>, ApiError> {
+        let Some(reviewer) = &self.reviewer else { return self.items.rehearse_delete(item).await.map(|()| None) };
+        let why = reviewer.protection(&self.items, item).await?;
+        Ok(why.map(|why| format!("DeployItem {} is protected: {why}", item.name())))
     }
 }
 

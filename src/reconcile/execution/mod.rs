@@ -48,6 +48,7 @@ use self::progress::WatchedItem;
 use self::turns::Turns;
 use crate::config::DeployItems;
 use crate::controller::{Action, Cache, Controller, Key, Objects, Orphanings, Pass, Task, View};
+use crate::review::Reviewer;
 
 /// Passes queue for their [`Turns`] instead.
 const CONCURRENT_PASSES: u16 = u16::MAX;
@@ -61,8 +62,8 @@ struct WatchedExecution {
     status: JobIds,
 }
 
-pub async fn run(task: Task, settings: DeployItems) -> anyhow::Result<()> {
-    let landscaper = Landscaper::discover(&task).await?;
+pub async fn run(task: Task, (settings, reviewer): (DeployItems, Reviewer)) -> anyhow::Result<()> {
+    let landscaper = Landscaper::discover(&task, reviewer).await?;
     let executions = task.objects::<WatchedExecution>(landscaper.executions.resource.clone());
     let executions = executions.in_namespaces(&settings.namespaces);
     let orphanings = Orphanings::new(FINALIZER);
