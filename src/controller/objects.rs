@@ -30,6 +30,7 @@ pub struct Caller {
     pub client: Client,
     pub events: Events,
     pub dry_run: bool,
+    pub is_elsewhere: bool,
     pub tenure: Tenure,
 }
 
@@ -69,6 +70,11 @@ impl<T> Objects<T> {
     /// Narrows what a `Controller` watches to a label selector.
     pub fn labelled(self, selector: &str) -> Self {
         Self { watched_labels: selector.to_owned(), ..self }
+    }
+
+    /// Whether they are in another cluster, where no webhook of Holdfast's refuses anything.
+    pub fn are_elsewhere(&self) -> bool {
+        self.caller.is_elsewhere
     }
 
     pub fn api<K>(&self, namespace: &str) -> Api<K>

@@ -155,7 +155,10 @@ impl Task {
     /// A resource that needs no discovery, such as `ApiResource::erase::<Secret>(&())`.
     pub fn objects<T>(&self, resource: ApiResource) -> Objects<T> {
         let (client, events, tenure) = (self.client.clone(), self.warnings.events.clone(), self.tenure.clone());
-        Objects::new(Caller { client, events, dry_run: self.dry_run, tenure }, resource)
+        Objects::new(
+            Caller { client, events, dry_run: self.dry_run, is_elsewhere: self.is_elsewhere, tenure },
+            resource,
+        )
     }
 
     /// The reconciler's own metric `holdfast_<name>`: the same one in every run.

@@ -52,6 +52,10 @@ impl Reviewer {
         if let Some(cause) = decision.failure {
             return Err(failed(cause));
         }
+        // At home, the webhook still refuses the garbage collector whatever was overlooked here.
+        if let Some(gap) = facts.gaps.first().filter(|_| objects.are_elsewhere()) {
+            return Err(failed(format!("something protected may go with it, and Holdfast cannot read {}", gap.what)));
+        }
 
         let Err(error) = objects.rehearse_delete(object).await else { return Ok(None) };
         match error.blockers.first() {

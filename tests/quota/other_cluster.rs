@@ -80,6 +80,17 @@ fn shoots_expire_in_a_garden_that_gets_no_webhook_and_whose_credentials_change()
     connect(&home, &garden, &cable);
     project.await_deletion(&project.shoot("later", expired()));
 
+    // No webhook would save what it overlooks there. Rights are checked only when a watch begins.
+    let reading = object("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "", &format!("{ACCOUNT}-read"));
+    project.admin.delete(&reading).ok();
+    let before = errors();
+    cable.cut();
+    eventually("it has lost the garden again", || errors() > before);
+    let unjudged = project.shoot("unjudged", expired());
+    cable.restore();
+    project.await_event(&unjudged, "ReconcileFailed", "Holdfast cannot read");
+    project.assert_untouched(&unjudged);
+
     assert!(project.admin.list(ADMISSION, "ValidatingWebhookConfiguration", "").is_empty());
     project.admin.delete(&object("v1", "Namespace", "", &garden.namespace("spare"))).ok();
     at_home.assert_untouched(&bystander);
