@@ -1,5 +1,6 @@
 //! The decision on a DELETE.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -26,12 +27,13 @@ pub fn passes_unseen(review: &Review, deletion: Deletion) -> bool {
     subject.is_terminating() || evicts && subject.resource.is("", "pods")
 }
 
-/// Whether some confirmation holds only if this request carries on an admitted deletion.
-pub fn hangs_on_admission(policy: &Policy, review: &Review, graph: &Graph, now: Timestamp) -> bool {
-    graph.objects().any(|object| {
+/// The UIDs of the objects whose confirmation holds only if this request carries on an admitted deletion.
+pub fn hanging_on_admission(policy: &Policy, review: &Review, graph: &Graph, now: Timestamp) -> BTreeSet<String> {
+    let hanging = graph.objects().filter(|object| {
         let checked = policy.check_confirmation(object, Level::Dual, &review.actor, now);
         matches!(checked, Err(Problem::Lapsed(_) | Problem::OnlyAController))
-    })
+    });
+    hanging.map(|object| object.uid().to_owned()).collect()
 }
 
 pub fn judge(policy: &Policy, review: &Review, deletion: Deletion, facts: &Facts, now: Timestamp) -> Decision {
@@ -47,39 +49,37 @@ pub fn judge(policy: &Policy, review: &Review, deletion: Deletion, facts: &Facts
     }
     decision.warnings.extend(policy.odd_label(root));
 
-    let carried_on: Vec<_> = facts.admitted.iter().filter(|admitted| carries_on(admitted, root, graph)).collect();
-    let check = |object: &Object, level| match carried_on.iter().any(|admitted| admitted.takes(object.uid())) {
+    let carried_on: Vec<_> = facts.admitted.iter().filter(|admitted| carries_on(admitted, review, graph)).collect();
+    let check = |object: &Object, level| match carried_on.iter().any(|admitted| admitted.rests_on(object.uid())) {
         true => confirmation::check_unrevoked(object, level),
         false => policy.check_confirmation(object, level, &review.actor, now),
     };
     let cascade = graph.cascade(root, propagation(root, deletion));
     let (mut stragglers, mut left_to_controllers) = (0, Vec::new());
-    for (position, object) in at_stake(&cascade) {
-        let mut protections = policy.protections(object, graph.namespace_labels(object));
-        if position > 0 {
-            let fails = |it: &&Protection| it.mode == Mode::Enforce && check(object, it.level).is_err();
-            match protections.iter().find(fails) {
-                Some(_) => stragglers += 1,
-                None if protections.is_empty() || confirmation::given_at(object).is_err() => {}
-                None => left_to_controllers.push(position),
-            }
-            protections.retain(|protection| protection.cascade);
-        }
-        decision.weigh(object, &protections, |level| check(object, level), || cascade.path_to(position));
-
+    for (position, doomed) in at_stake(&cascade) {
         // A bound volume has its claim's protection, and that claim's confirmation covers it.
-        if let Some(claim) = graph.claim_of(object).filter(|it| !cascade.contains(it.uid()) && !it.is_terminating()) {
-            let mut inherited = policy.protections(claim, graph.namespace_labels(claim));
-            inherited.retain(|protection| position == 0 || protection.cascade);
-            let via = || [cascade.path_to(position), vec![object.clone()]].concat();
-            decision.weigh(claim, &inherited, |level| check(claim, level), via);
+        let claim = graph.claim_of(doomed).filter(|it| !cascade.contains(it.uid()) && !it.is_terminating());
+        for object in [doomed].into_iter().chain(claim) {
+            let mut protections = policy.protections(object, graph.namespace_labels(object));
+            if position > 0 {
+                let fails = |it: &&Protection| it.mode == Mode::Enforce && check(object, it.level).is_err();
+                match protections.iter().find(fails) {
+                    Some(_) => stragglers += 1,
+                    None if protections.is_empty() || confirmation::given_at(object).is_err() => {}
+                    None => left_to_controllers.push((position, object.uid())),
+                }
+                protections.retain(|protection| protection.cascade);
+            }
+            let volume = (object.uid() != doomed.uid()).then_some(doomed);
+            let via = || cascade.path_to(position).into_iter().chain(volume.cloned()).collect();
+            decision.weigh(object, &protections, |level| check(object, level), via);
         }
     }
     if decision.outcome() != Outcome::Denied {
         if stragglers > 0 && root.role() == Role::Namespace {
             decision.warnings.push(Warning::Stragglers(stragglers));
         }
-        decision.effects.extend(admit(&cascade, left_to_controllers));
+        decision.effects.extend(admit(&cascade, &left_to_controllers));
     }
     decision
 }
@@ -90,19 +90,26 @@ fn at_stake<'a>(cascade: &Cascade<'a>) -> impl Iterator<Item = (usize, &'a Arc<O
     cascade.objects().enumerate().filter(move |(_, object)| !object.is_terminating() || erased(object))
 }
 
-/// Controllers delete the objects at `positions` later, perhaps much later, under their own names.
-fn admit(cascade: &Cascade, positions: Vec<usize>) -> Option<Effect> {
-    let taken = cascade.with_paths(positions);
+/// Controllers delete the objects at these positions later, perhaps much later, under their own names. Each comes
+/// with the UID of the object whose confirmation covers it.
+fn admit(cascade: &Cascade, confirmed: &[(usize, &str)]) -> Option<Effect> {
+    let taken = cascade.with_ancestors(confirmed.iter().map(|&(position, _)| position));
     let owners = taken.iter().flat_map(|object| &object.metadata.owners).map(|owner| owner.uid.as_str());
-    (!taken.is_empty()).then(|| Effect::Admit(Admitted::of(taken.iter().map(|object| object.uid()).chain(owners))))
+    let admitted = Admitted::of(taken.iter().map(|it| it.uid()).chain(owners), confirmed.iter().map(|&(_, uid)| uid));
+    (!confirmed.is_empty()).then_some(Effect::Admit(admitted))
 }
 
-/// Whether `object` is going because of that deletion. One that was rescued since, or given other owners, is not.
-fn carries_on(admitted: &Admitted, object: &Object, graph: &Graph) -> bool {
-    let drains = graph.namespace_of(object).is_some_and(|it| it.is_terminating() && admitted.takes(it.uid()));
-    let collected = graph.is_abandoned(object) && object.metadata.owners.iter().all(|it| admitted.takes(&it.uid));
-    let reclaimed = object.volume.as_ref().is_some_and(|volume| volume.released && volume.erases);
-    admitted.takes(object.uid()) && (drains || collected || reclaimed)
+/// Whether the subject is going because of that deletion. One that was rescued since, or given other owners, is not.
+fn carries_on(admitted: &Admitted, Review { subject, actor, .. }: &Review, graph: &Graph) -> bool {
+    let drains = graph.namespace_of(subject).is_some_and(|it| it.is_terminating() && admitted.takes(it.uid()));
+    let owners = &subject.metadata.owners;
+    // An owner cannot be read once its CRD is gone, or if its kind is not watched. The collector knows better.
+    let ownerless = actor.carries_deletions_on() && owners.iter().all(|it| graph.get(&it.uid).is_none());
+    let collected = !owners.is_empty()
+        && owners.iter().all(|it| admitted.takes(&it.uid))
+        && (ownerless || graph.is_abandoned(subject));
+    let reclaimed = subject.volume.as_ref().is_some_and(|volume| volume.released && volume.erases);
+    drains || admitted.takes(subject.uid()) && (collected || reclaimed)
 }
 
 /// The confirmations that a deletion under way from `root` waits for, whether or not their rules cascade.
@@ -185,7 +192,6 @@ mod tests {
     /// What the collector meets at `object`, where `admitted` was the decision on a root that is gone by now.
     fn later(admitted: &Decision, object: &Object, around: &[&Object]) -> Outcome {
         let mut facts = facts(around.iter().copied().chain([object]));
-        object.metadata.owners.iter().for_each(|owner| facts.graph.mark_gone(&owner.uid));
         for effect in &admitted.effects {
             let Effect::Admit(admitted) = effect else { continue };
             facts.admitted.push(Arc::new(admitted.clone()));
@@ -213,6 +219,37 @@ mod tests {
             assert_eq!(later(&admitted, &rescued.owned_by(&stranger), &[]), Denied);
         }
         assert_eq!(later(&admitted, &owned, &[]), Denied, "a revoked confirmation stops the deletion");
+    }
+
+    #[test]
+    fn an_admission_waives_only_the_confirmations_that_it_checked() {
+        let rules = "rules: [{name: r, resources: [configmaps], cascade: false}]";
+        let owner = object("services", "a/owner");
+        let between = object("configmaps", "a/between").owned_by(&owner).confirmed(-45);
+        let secret = object("secrets", "a/x").owned_by(&between).protected("true").confirmed(0);
+        let admitted = judge(rules, "alice", &owner, &[&between, &secret]);
+        let [Effect::Admit(admitted)] = &admitted.effects[..] else { panic!("{admitted:?}") };
+        assert!(admitted.takes(between.uid()) && !admitted.rests_on(between.uid()) && admitted.rests_on(secret.uid()));
+    }
+
+    #[test]
+    fn an_admitted_deletion_finishes_by_every_way_that_leads_to_what_was_confirmed() {
+        let dual = |it: Object| it.protected("dual").signed("alice").confirmed(0);
+        let root = object("tenants.example.com", "root");
+        let [left, above] = ["a/left", "a/above"].map(|name| object("configmaps", name).owned_by(&root));
+        let right = object("configmaps", "a/right").owned_by(&above);
+        let secret = dual(object("secrets", "a/x").owned_by(&left).owned_by(&right));
+        let admitted = judge("", "bob", &root, &[&left, &above, &right, &secret]);
+        assert_eq!(later(&admitted, &above, &[&left.terminating(0), &right, &secret]), Confirmed);
+
+        // The owners in a namespace are not read when it is judged.
+        let (namespace, secret) = (object("namespaces", "a"), dual(object("secrets", "a/x").owned_by(&right)));
+        let admitted = judge("", "bob", &namespace, &[&secret]);
+        assert_eq!(later(&admitted, &above, &[&namespace.terminating(0), &right, &secret]), Confirmed);
+
+        let claim = dual(object("persistentvolumeclaims", "b/data"));
+        let volume = object("persistentvolumes", "disk").bound_to(&claim, false).owned_by(&root);
+        assert_eq!(later(&judge("", "bob", &root, &[&volume, &claim]), &volume, &[&claim]), Confirmed);
     }
 
     #[test]

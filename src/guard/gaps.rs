@@ -27,6 +27,10 @@ pub fn weigh(policy: &Policy, review: &Review, facts: &Facts, now: Timestamp, de
     for gap in &facts.gaps {
         let why = || match gap.need {
             Need::Collection(_) => format!("cannot list {}: {}", gap.what, gap.cause),
+            _ if gap.obstacle == Obstacle::BrokenDefinition => format!(
+                "cannot read {}: {}. Serve its storage version, and set spec.conversion.strategy to None",
+                gap.what, gap.cause
+            ),
             _ => format!("cannot read {}: {}", gap.what, gap.cause),
         };
         match meaning(policy, review, facts, gap) {

@@ -56,8 +56,8 @@ fn of_deletion(policy: &Policy, review: &Review, deletion: Deletion, facts: &Fac
         shared.filter(|it| !contained(it) && !asked.contains(it.uid())).flat_map(|it| owners(graph, it)).collect()
     };
     let admission = || {
-        let matters = deletion::hangs_on_admission(policy, review, graph, now);
-        Vec::from_iter(matters.then(|| Need::Admitted(root.uid().to_owned())))
+        let uids = deletion::hanging_on_admission(policy, review, graph, now);
+        Vec::from_iter((!uids.is_empty()).then_some(Need::Admitted(uids)))
     };
     let above = || if facts.admitted.is_empty() { Vec::new() } else { ancestors(graph, root) };
     let rules = || [namespaces(policy, graph.objects()), azure_defaults(facts)].concat();

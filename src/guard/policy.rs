@@ -150,7 +150,7 @@ impl Policy {
     /// The label's value, unless it is `false` or a controller copied it.
     pub(super) fn effective_label<'a>(&self, object: &'a Object) -> Option<&'a str> {
         let copied = || has_copied_labels(object) || self.config.copied_labels.contains(&object.resource);
-        object.label(LABEL).filter(|value| *value != "false" && !copied())
+        object.label(LABEL).filter(|_| object.is_labelled() && !copied())
     }
 
     pub(super) fn odd_label(&self, object: &Object) -> Option<Warning> {

@@ -1,5 +1,6 @@
 //! The decision on an UPDATE: weakening protection needs a confirmation, and a confirmation must be honest.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -50,6 +51,7 @@ pub fn judge(policy: &Policy, review: &Review, new: &Arc<Object>, graph: &Graph,
 
     if !old.is_beyond_saving() {
         decision.warnings.extend(policy.odd_label(new).filter(|_| old.label(LABEL) != new.label(LABEL)));
+        decision.warnings.extend(update.labels_in_vain().then(|| Warning::IgnoredLabel(new.clone())));
         decision.objection = update.objection(&after, now);
         decision.writes_confirmation = update.writes_confirmation() && !after.is_empty();
 
@@ -73,12 +75,13 @@ pub fn judge(policy: &Policy, review: &Review, new: &Arc<Object>, graph: &Graph,
         decision.weigh(object, &at_stake, |level| check(object, level), || vec![old.clone()]);
     }
 
-    let blocked = decision.blockers.iter().map(|blocker| (&blocker.object, blocker.protection.level));
-    let confirming = decision.levels.first().filter(|_| decision.writes_confirmation).map(|&level| (new, level));
+    let blocked = decision.blockers.iter().map(|blocker| &blocker.object);
+    let weakened = blocked.chain(decision.confirmed.iter().map(|(object, _)| object));
     // No controller can be the second person.
-    let awaited = blocked.chain(confirming).filter(|(_, level)| *level != Level::Dual);
-    let awaited: Vec<_> =
-        awaited.filter_map(|(it, _)| Some(Warning::Awaited(it.clone(), waiter(it, graph)?))).collect();
+    let confirming = decision.writes_confirmation && decision.levels.first().is_some_and(|&it| it != Level::Dual);
+    let mut seen = HashSet::new();
+    let awaited = weakened.chain(confirming.then_some(new)).filter(|it| seen.insert(it.uid()));
+    let awaited: Vec<_> = awaited.filter_map(|it| Some(Warning::Awaited(it.clone(), waiter(it, graph)?))).collect();
     decision.warnings.extend(awaited);
 
     let dropped = old.metadata.labels.iter().filter(|(key, value)| new.label(key) != Some(value));
@@ -120,6 +123,12 @@ impl Update<'_> {
             && !handmade_pod
             && self.policy.effective_label(self.old).is_some_and(|value| self.new.label(LABEL) == Some(value))
             && self.policy.effective_label(self.new).is_none()
+    }
+
+    /// A person labels an object whose labels count as copied.
+    fn labels_in_vain(&self) -> bool {
+        let by_hand = !self.old.is_labelled() && self.new.is_labelled() && !self.actor.username.starts_with("system:");
+        by_hand && self.policy.effective_label(self.new).is_none()
     }
 
     fn is_signed_by_writer(&self) -> bool {
@@ -258,6 +267,18 @@ mod tests {
         assert_eq!(release("system:serviceaccount:kube-system:persistent-volume-binder", &bound, &gone), Allowed);
         gone.mark_gone(claim.uid());
         assert_eq!(release("alice", &bound, &gone), Allowed);
+    }
+
+    #[test]
+    fn whoever_unprotects_a_dual_object_is_told_that_the_collector_waits_for_it() {
+        let missing = object("configmaps", "a/missing");
+        let dual = object("secrets", "a/x").protected("dual").owned_by(&missing);
+        let mut around = Graph::default();
+        around.mark_gone(missing.uid());
+        for old in [dual.clone(), dual.confirmed(0).signed("alice")] {
+            let warnings = judge("", "bob", &old, old.clone().protected("false"), &around).warnings;
+            assert!(matches!(warnings[..], [Warning::Awaited(_, Waiter::GarbageCollector)]), "{warnings:?}");
+        }
     }
 
     #[test]

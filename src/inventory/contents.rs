@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -79,10 +80,14 @@ impl Rounds {
         loop {
             let mut waiting = std::mem::take(&mut self.queue.lock().waiting);
             waiting.retain(|(_, sender)| !sender.is_closed());
-            let found =
-                round(&shared, self.sought, waiting.iter().map(|(namespace, _)| namespace.clone()).collect()).await;
+            let namespaces = waiting.iter().map(|(namespace, _)| namespace.clone()).collect();
+            let found = tokio::select! {
+                found = round(&shared, self.sought, namespaces) => found,
+                // Later reviews must not queue behind a round that all of its own have given up on.
+                _ = join_all(waiting.iter_mut().map(|(_, sender)| sender.closed())) => HashMap::new(),
+            };
             for (namespace, sender) in waiting {
-                let _ = sender.send(found[&namespace].clone());
+                let _ = found.get(&namespace).map(|found| sender.send(found.clone()));
             }
 
             let mut arrived = {
@@ -136,11 +141,11 @@ async fn round(shared: &Shared, sought: Sought, namespaces: Vec<String>) -> Hash
     while let Some((resource, listed)) = lists.next().await {
         match listed {
             Ok(Some(objects)) => deal(objects, &mut found),
-            Err(error) if !resource.namespaced || matches!(status_code(&error), None | Some(401 | 403 | 503)) => {
+            Err(error) if !resource.namespaced || matches!(status_code(&error), Some(401 | 403 | 503)) => {
                 let error = Arc::new(error);
                 failures.extend(found.keys().map(|namespace| (namespace.clone(), resource, error.clone())));
             }
-            // The list is long, or fails for objects that may be in other namespaces.
+            // The list is long or slow, or fails for objects that may be in other namespaces.
             Ok(None) | Err(_) => one_by_one.push(resource),
         }
     }
@@ -167,7 +172,7 @@ async fn round(shared: &Shared, sought: Sought, namespaces: Vec<String>) -> Hash
         if aggregated && (is_down(&resource.name.group) || status_code(&error) == Some(503)) {
             failed.obstacle = Obstacle::ApiDown;
         }
-        failed.held_protected = index.holds_protected(Some(&namespace), |it| *it == resource.name);
+        failed.held_protected = index.holds_protected(&shared.policy, Some(&namespace), |it| *it == resource.name);
         found.entry(namespace).or_default().gaps.push(failed);
     }
     let mut note_unlisted = |what: String, cause: &str, covers: &dyn Fn(&GroupResource) -> bool| {
@@ -177,7 +182,7 @@ async fn round(shared: &Shared, sought: Sought, namespaces: Vec<String>) -> Hash
                 what: what.clone(),
                 obstacle: Obstacle::ApiDown,
                 cause: cause.to_owned(),
-                held_protected: index.holds_protected(Some(namespace), covers),
+                held_protected: index.holds_protected(&shared.policy, Some(namespace), covers),
             });
         }
     };
@@ -254,5 +259,8 @@ pub async fn instances(shared: &Shared, sought: Sought, name: &GroupResource, fa
         (None, Some(Err(error))) => gap(&need, name, &error),
         (None, listed) => return facts.extend(listed.into_iter().flatten().flatten()),
     };
-    facts.gaps.push(Gap { held_protected: shared.index.read().holds_protected(None, |it| it == name), ..failed });
+    facts.gaps.push(Gap {
+        held_protected: shared.index.read().holds_protected(&shared.policy, None, |it| it == name),
+        ..failed
+    });
 }

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::cluster::discovery::Resource;
+use crate::guard::Policy;
 use crate::model::azure::AzurePlace;
 use crate::model::{GroupResource, Mode, Object, Owner, Parent, Release, Role};
 
@@ -50,6 +51,7 @@ struct Entry {
     parents: Box<[Uid]>,
     /// The strictest mode in which it may block a cascade.
     may_block: Option<Mode>,
+    labelled: bool,
     release: Option<Arc<Release>>,
     /// It is part of that release, and its deletion may be refused.
     may_hold_release: bool,
@@ -118,10 +120,23 @@ impl Index {
     }
 
     /// Whether something of such a resource was last seen protected, in that namespace or anywhere.
-    pub fn holds_protected(&self, namespace: Option<&str>, of: impl Fn(&GroupResource) -> bool) -> bool {
+    pub fn holds_protected(
+        &self,
+        policy: &Policy,
+        namespace: Option<&str>,
+        of: impl Fn(&GroupResource) -> bool,
+    ) -> bool {
+        // An entry is kept whatever its namespace's labels, since they change without it.
+        let is_under_a_rule = |pointer: &Pointer| {
+            let around = pointer.namespace.as_deref().and_then(|name| self.namespaces.get(name));
+            let mut selectors = policy.rules_for(&pointer.resource.name).map(|rule| &rule.namespace_selector);
+            around.is_none_or(|(around, _)| selectors.any(|it| it.matches(&around.metadata.labels)))
+        };
         self.entries.values().any(|entry| {
-            let here = namespace.is_none() || entry.pointer.namespace.as_deref() == namespace;
-            here && entry.may_block == Some(Mode::Enforce) && of(&entry.pointer.resource.name)
+            (namespace.is_none() || entry.pointer.namespace.as_deref() == namespace)
+                && entry.may_block == Some(Mode::Enforce)
+                && of(&entry.pointer.resource.name)
+                && (entry.labelled || is_under_a_rule(&entry.pointer))
         })
     }
 
@@ -197,8 +212,17 @@ impl Index {
             shared
         });
         let (azure, listing) = (object.azure.clone(), self.listing);
-        let entry =
-            Entry { pointer, parents: parents.as_slice().into(), may_block, release, may_hold_release, azure, listing };
+        let labelled = object.is_labelled();
+        let entry = Entry {
+            pointer,
+            parents: parents.as_slice().into(),
+            may_block,
+            labelled,
+            release,
+            may_hold_release,
+            azure,
+            listing,
+        };
         self.entries.insert(uid.clone(), Box::new(entry));
         if let Some(earlier) = earlier {
             let dropped = earlier.parents.into_iter().filter(|parent| !parents.contains(parent));

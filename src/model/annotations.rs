@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::protection::resembles_the_label;
+use super::label::resembles_the_label;
 use super::release::Release;
 
 /// The API server's limit on all of an object's annotations, less what a signed confirmation takes.

@@ -77,6 +77,8 @@ pub enum Objection {
 pub enum Warning {
     /// A value of the label that is none of the three, and the level that it stands for.
     OddLabel(String, Level),
+    /// The label was put on an object whose labels count as copied.
+    IgnoredLabel(Arc<Object>),
     /// So many objects will hold the namespace up, since their rules do not cascade.
     Stragglers(usize),
     /// Resources and APIs that were not looked into.

@@ -1,6 +1,6 @@
 //! What a decision needs to know of the cluster, and what became known. A failed read is a fact too.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::hash::Hasher;
 use std::sync::Arc;
 
@@ -31,8 +31,8 @@ pub enum Need {
     /// The instances of a CRD that safeguards count.
     InUse(GroupResource),
     Collection(Collection),
-    /// The admitted deletions that take the object with this UID.
-    Admitted(String),
+    /// The admitted deletions that rest on the confirmation of any object with these UIDs.
+    Admitted(BTreeSet<String>),
     /// Whether Holdfast's webhook configuration exists.
     Installed,
 }
@@ -91,17 +91,22 @@ pub enum Obstacle {
     Failed,
 }
 
-/// The objects that one admitted deletion takes on its way to what was confirmed for it, as digests of their UIDs.
+/// One admitted deletion, as digests of UIDs: the confirmations that it rests on, and the objects on its way to them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Admitted(pub HashSet<u64>);
 
 impl Admitted {
-    pub fn of<'a>(uids: impl IntoIterator<Item = &'a str>) -> Self {
-        Self(uids.into_iter().map(digest).collect())
+    pub fn of<'a>(taken: impl IntoIterator<Item = &'a str>, confirmed: impl IntoIterator<Item = &'a str>) -> Self {
+        Self(taken.into_iter().map(digest).chain(confirmed.into_iter().map(|uid| !digest(uid))).collect())
     }
 
     pub fn takes(&self, uid: &str) -> bool {
         self.0.contains(&digest(uid))
+    }
+
+    /// Whether that object's confirmation was found good.
+    pub fn rests_on(&self, uid: &str) -> bool {
+        self.0.contains(&!digest(uid))
     }
 }
 

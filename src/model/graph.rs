@@ -253,13 +253,14 @@ impl<'a> Cascade<'a> {
         self.positions.contains_key(uid)
     }
 
-    /// The objects at `positions` and all that lead to them from the root, each once.
-    pub fn with_paths(&self, positions: impl IntoIterator<Item = usize>) -> Vec<&'a Arc<Object>> {
-        let mut taken = HashSet::new();
-        for start in positions {
-            let mut next = Some(start);
-            while let Some(position) = next.filter(|&position| taken.insert(position)) {
-                next = self.doomed[position].1;
+    /// The objects at `positions` and all that lead to them from the root, by any way, each once.
+    pub fn with_ancestors(&self, positions: impl IntoIterator<Item = usize>) -> Vec<&'a Arc<Object>> {
+        let (mut taken, mut next) = (HashSet::new(), Vec::from_iter(positions));
+        while let Some(position) = next.pop() {
+            if taken.insert(position) {
+                let (object, parent) = self.doomed[position];
+                next.extend(object.metadata.owners.iter().filter_map(|owner| self.positions.get(owner.uid.as_str())));
+                next.extend(parent);
             }
         }
         taken.into_iter().map(|position| self.doomed[position].0).collect()

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::annotations::Annotations;
 use super::azure::AzurePlace;
 use super::json::or_default;
+use super::label::LABEL;
 use super::resource::GroupResource;
 
 pub type Labels = BTreeMap<String, String>;
@@ -149,6 +150,11 @@ impl Object {
 
     pub fn is_terminating(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// It has Holdfast's label, with any value but `false`.
+    pub fn is_labelled(&self) -> bool {
+        self.label(LABEL).is_some_and(|value| value != "false")
     }
 
     pub fn has_finalizer(&self, name: &str) -> bool {

@@ -6,14 +6,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::label::LABEL;
 use super::safeguard::Stake;
-
-pub const LABEL: &str = "holdfast.dev/protected";
-
-/// Whether a key was probably meant to be [`LABEL`], or is.
-pub fn resembles_the_label(key: &str) -> bool {
-    key.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("hold")) && key.to_ascii_lowercase().contains("prot")
-}
 
 /// Ordered from lenient to strict.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]

@@ -47,6 +47,8 @@ pub fn relabelling_matters(selectors: &[&Selector], of_volumes: bool) -> String 
         "request.operation != 'UPDATE'".to_owned(),
         "object.metadata.?labels == oldObject.metadata.?labels".to_owned(),
         format!("object.metadata.?annotations[?'{}'].hasValue()", Annotations::CONFIRMATION),
+        // No rule covers Holdfast's own objects.
+        "object.metadata.?labels[?'app.kubernetes.io/name'].orValue('') == 'holdfast'".to_owned(),
         may_leave(selectors),
     ];
     let volume = "request.resource.resource == 'persistentvolumes' && object.?spec != oldObject.?spec";

@@ -235,6 +235,10 @@ pub fn warning(warning: &Warning) -> String {
             let like = if *level == Level::Dual { "dual" } else { "true" };
             format!("{LABEL}={value:?} is not true, dual or false, and protects like {like}")
         }
+        Warning::IgnoredLabel(object) => format!(
+            "{LABEL} has no effect on {object}, since a controller gives such objects their labels. \
+             Label what it is made from, or write a rule"
+        ),
         Warning::Stragglers(count) => format!(
             "the namespace stays Terminating until what rules without cascade protect is confirmed ({count} in all)"
         ),

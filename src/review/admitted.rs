@@ -4,6 +4,7 @@
 //! is 64-bit big-endian numbers: the Unix time, then the digests of an [`Admitted`].
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -49,14 +50,15 @@ impl Admissions {
         }
     }
 
-    /// The deletions that take the object with this UID.
-    pub async fn taking(&self, uid: &str) -> kube::Result<Vec<Arc<Admitted>>> {
-        let taking = || Vec::from_iter(self.known.lock().0.iter().filter(|it| it.takes(uid)).cloned());
-        let is_fresh = self.known.lock().1.elapsed() < FRESH;
-        if !is_fresh || taking().is_empty() {
+    /// The deletions that rest on the confirmation of any of these objects.
+    pub async fn resting_on(&self, uids: &BTreeSet<String>) -> kube::Result<Vec<Arc<Admitted>>> {
+        let explains_all = |(known, read): &(Vec<Arc<Admitted>>, Instant)| {
+            read.elapsed() < FRESH && uids.iter().all(|uid| known.iter().any(|it| it.rests_on(uid)))
+        };
+        if !explains_all(&self.known.lock()) {
             self.read().await?;
         }
-        Ok(taking())
+        Ok(self.known.lock().0.iter().filter(|it| uids.iter().any(|uid| it.rests_on(uid))).cloned().collect())
     }
 
     pub async fn note(&self, root: &str, admitted: &Admitted) -> kube::Result<()> {
@@ -118,7 +120,8 @@ mod tests {
     fn a_stored_deletion_still_opens() {
         let stored = [0, 0, 0, 0, 0x70, 0xdc, 0x81, 0x40, 0xaf, 0x63, 0xdc, 0x4c, 0x86, 0x01, 0xec, 0x8c];
         let noted = Noted::decode("root".into(), &stored);
-        assert_eq!((noted.at, &noted.admitted), (minutes(0), &Admitted::of(["a"])));
+        assert_eq!((noted.at, &noted.admitted), (minutes(0), &Admitted::of(["a"], [])));
+        assert_eq!(Admitted::of([], ["a"]).0, [0x509c_23b3_79fe_1373].into());
         assert_eq!(noted.encode(), stored);
     }
 

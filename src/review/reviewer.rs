@@ -121,7 +121,7 @@ impl FactSource for Reviewer {
         for need in needs {
             match need {
                 Need::Installed => facts.uninstalled = self.is_uninstalled().await,
-                Need::Admitted(uid) => match self.admissions.taking(uid).await {
+                Need::Admitted(uids) => match self.admissions.resting_on(uids).await {
                     Ok(admitted) => facts.admitted = admitted,
                     Err(error) => facts.gaps.push(gap(need, "the admitted deletions", &error)),
                 },

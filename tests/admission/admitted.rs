@@ -84,6 +84,19 @@ fn an_admitted_deletion_finishes_after_its_confirmations_lapse() {
 }
 
 #[test]
+fn an_admitted_namespace_drains_past_the_owners_of_a_dual_object() {
+    let sandbox = cluster();
+    let (alice, ns) = (sandbox.alice(), sandbox.namespace("chain"));
+    let top = config_map(&ns, "a").create(&sandbox);
+    let between = config_map(&ns, "b").owned_by(&[&top]).create(&sandbox);
+    let dual = config_map(&ns, "c").labelled(LABEL, "dual").owned_by(&[&between]).create(&sandbox);
+    wait_refused(&sandbox, &top);
+    alice.patch(&dual, signed_confirmation(&dual, "alice")).ok();
+    sandbox.bob().delete(&namespace(&ns)).ok();
+    wait_gone(&sandbox, &namespace(&ns));
+}
+
+#[test]
 fn whoever_would_confirm_what_the_collector_waits_for_is_told_first() {
     let sandbox = cluster();
     let (alice, ns) = (sandbox.alice(), sandbox.namespace("awaited"));

@@ -84,12 +84,15 @@ fn a_crd_is_refused_for_one_protected_instance() {
     wait_gone(&sandbox, &crd);
 }
 
+/// Held while a test changes how many of the rules' resources the cluster serves.
+static SERVED_RESOURCES: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+
 #[test]
 fn a_rule_takes_hold_of_a_crd_that_is_installed_later() {
-    let sandbox = cluster();
+    let (sandbox, _alone) = (cluster(), SERVED_RESOURCES.lock());
     let (ns, unknown) =
         (sandbox.namespace("later"), || sandbox.replica().metric("holdfast_rules_unknown_resources", &[]));
-    assert_eq!(unknown(), 2.0);
+    eventually("three resources are unknown", || unknown() == 3.0);
     mentions(&sandbox.replica().logs(), &["a rule names a resource", "ghosts.example.com"]);
 
     let crd = Crd::new("example.com/v1", "Latecomer", "latecomers").build();
@@ -100,7 +103,7 @@ fn a_rule_takes_hold_of_a_crd_that_is_installed_later() {
         refused(sandbox.alice().delete(root), &["rule later"]);
     }
     wait_refused(&sandbox, &owner);
-    eventually("only the other resource is still unknown", || unknown() == 1.0);
+    eventually("only the other two are still unknown", || unknown() == 2.0);
 }
 
 #[test]
@@ -233,4 +236,22 @@ fn a_crd_whose_conversion_webhook_is_gone_can_be_deleted() {
     alice.holdfast(&["confirm", "crd", name(&crd), "--cascade", "--yes"]).ok();
     alice.delete(&crd).ok();
     wait_gone(&sandbox, &crd);
+}
+
+#[test]
+fn an_unserved_crd_yields_to_a_confirmation_if_no_rule_selects_its_instances_namespace() {
+    let (sandbox, _alone) = (cluster(), SERVED_RESOURCES.lock());
+    let (alice, ns) = (sandbox.alice(), sandbox.namespace("unserved"));
+    let crd = Crd::new("unserved.example.com/v1", "Remnant", "remnants").build();
+    sandbox.install_crds(std::slice::from_ref(&crd));
+    let owner = config_map(&ns, "owner").create(&sandbox);
+    let remnant = object("unserved.example.com/v1", "Remnant", &ns, "one").owned_by(&[&owner]).create(&sandbox);
+    secret(&ns, "marker").protected().owned_by(&[&remnant]).create(&sandbox);
+    wait_refused(&sandbox, &owner);
+
+    let unserved = crd["spec"]["versions"][0].clone().with(json!({"served": false}));
+    alice.patch(&crd, json!({"spec": {"versions": [unserved]}})).ok();
+    eventually("only the CRD's own confirmation is asked for", || {
+        alice.dry_run(&crd).message().contains("A confirmation deletes the instances unseen")
+    });
 }

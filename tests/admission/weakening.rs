@@ -68,6 +68,15 @@ fn an_object_cannot_be_relabelled_out_of_a_rule() {
 }
 
 #[test]
+fn an_object_does_not_leave_a_rule_by_passing_for_holdfasts_own() {
+    let sandbox = cluster();
+    let role =
+        json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "impostor"}});
+    let role = role.labelled("tier", "critical").create(&sandbox);
+    refused(sandbox.admin().patch(&role, label("app.kubernetes.io/name", Some("holdfast"))), &["rule critical"]);
+}
+
+#[test]
 fn a_namespace_cannot_be_relabelled_out_of_a_rule_that_protects_its_contents() {
     let sandbox = cluster();
     let (alice, ns) = (sandbox.alice(), sandbox.namespace("leave"));

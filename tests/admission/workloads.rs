@@ -72,6 +72,14 @@ fn a_protected_services_endpoints_come_and_go() {
 }
 
 #[test]
+fn whoever_labels_what_ignores_the_label_is_told() {
+    let sandbox = cluster();
+    let endpoints = object("v1", "Endpoints", &sandbox.namespace("in-vain"), "shop").create(&sandbox);
+    let warnings = sandbox.alice().patch(&endpoints, label(LABEL, Some("true"))).warnings;
+    assert_eq!(warnings.iter().filter(|it| it.contains("has no effect on Endpoints")).count(), 1, "{warnings:?}");
+}
+
+#[test]
 fn an_ephemeral_claim_goes_with_its_pod() {
     let sandbox = cluster();
     let ns = sandbox.namespace("ephemeral");

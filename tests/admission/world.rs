@@ -15,8 +15,8 @@ pub const TTL: SignedDuration = SignedDuration::from_mins(15);
 pub fn cluster() -> Shared {
     let selecting = |key: &str, value: &str| json!({"matchLabels": {key: value}});
     let rules = json!([
-        {"name": "production", "resources": ["persistentvolumeclaims", "secrets"], "namespaceSelector": selecting("env", "prod")},
-        {"name": "critical", "resources": ["secrets", "persistentvolumes", "namespaces"], "objectSelector": selecting("tier", "critical")},
+        {"name": "production", "resources": ["persistentvolumeclaims", "secrets", "remnants.unserved.example.com"], "namespaceSelector": selecting("env", "prod")},
+        {"name": "critical", "resources": ["secrets", "persistentvolumes", "namespaces", "clusterroles.rbac.authorization.k8s.io"], "objectSelector": selecting("tier", "critical")},
         {"name": "four-eyes", "resources": ["limitranges"], "namespaceSelector": selecting("approval", "dual"), "confirmation": "dual"},
         {"name": "trial", "resources": ["configmaps"], "objectSelector": selecting("rule", "trial"), "mode": "warn"},
         {"name": "legacy", "resources": ["configmaps"], "objectSelector": selecting("rule", "legacy"), "confirmation": "gardener"},

@@ -73,14 +73,15 @@ webhooks:
     {{- include "holdfast.resourceRule" (dict "resource" "persistentvolumes" "operation" .) | nindent 4 }}
     {{- end }}
 
-{{- /* Only warns, when a value such as "yes" or "Dual" is written. */}}
+{{- /* Only warns, when a value such as "yes" or "Dual" is written, or when a person labels what ignores it. */}}
 {{- $value := include "holdfast.cel.label" "object" }}
+{{- $oldValue := include "holdfast.cel.label" "oldObject" }}
+{{- $odd := printf "!(%s in ['true', 'dual']) && (request.operation == 'CREATE' ? !%s : %s != %s && !%s)" $value $erasable $oldValue $value $touches }}
+{{- $inVain := printf "request.operation == 'UPDATE' && %s == 'false' && !request.userInfo.username.startsWith('system:')" $oldValue }}
 
 {{ include "holdfast.entry" (dict "root" $ "name" "label-values.holdfast.dev" "closed" false
-  "objectRequirements" (append $hasLabel (dict "key" "holdfast.dev/protected" "operator" "NotIn" "values" (list "true" "dual" "false")))
-  "conditions" (dict
-    "odd-value" (printf "%s && !(%s in ['true', 'dual'])" $isLabelled $value)
-    "just-written" (printf "request.operation == 'CREATE'\n? !%s\n: %s != %s && !%s" $erasable (include "holdfast.cel.label" "oldObject") $value $touches))) }}
+  "objectRequirements" (append $hasLabel (dict "key" "holdfast.dev/protected" "operator" "NotIn" "values" (list "false")))
+  "conditions" (dict "worth-a-warning" (printf "%s\n? %s\n: %s != 'false' && %s" $isLabelled $odd $value $inVain))) }}
   rules:
     - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], operations: [CREATE, UPDATE], scope: "*"}
 
