@@ -30,7 +30,7 @@ use crate::model::{GroupResource, Level, Mode, or_default, syntax};
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Config {
     #[serde(deserialize_with = "or_default")]
-    pub protection: Protection,
+    pub protection: ProtectionSettings,
     /// Further resources on which the label is ignored, because a controller copies it there.
     #[serde(deserialize_with = "or_default")]
     pub copied_labels: Vec<GroupResource>,
@@ -45,7 +45,7 @@ pub struct Config {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Protection {
+pub struct ProtectionSettings {
     pub mode: Mode,
     #[serde(rename = "confirmationTTL", deserialize_with = "duration::positive")]
     #[cfg_attr(test, schemars(extend("pattern" = "[1-9]")))]
@@ -60,7 +60,7 @@ pub struct Protection {
     pub watched_resources: Vec<GroupResource>,
 }
 
-impl Default for Protection {
+impl Default for ProtectionSettings {
     fn default() -> Self {
         Self {
             mode: Mode::Enforce,
@@ -130,7 +130,7 @@ impl Config {
     }
 }
 
-impl Protection {
+impl ProtectionSettings {
     fn check_rules(&self) -> anyhow::Result<()> {
         let mut names = HashSet::new();
         for Rule { name, resources, .. } in &self.rules {
