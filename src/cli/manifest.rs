@@ -1,55 +1,18 @@
-//! Which objects a manifest names. Everything else in it is skipped.
+//! Reads the files and directories of `-f`, as kubectl does.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use encoding_rs_io::DecodeReaderBytes;
-use serde::Deserialize;
-use serde_saphyr::DuplicateKeyPolicy;
 
 use super::output;
-use crate::model::or_default;
+use crate::model::Manifest;
 use crate::report::prose::abridged;
 
 const LARGEST: u64 = 64 << 20;
 const STDIN: &str = "-";
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Manifest {
-    pub group: String,
-    pub kind: String,
-    pub namespace: Option<String>,
-    pub name: String,
-    /// `helm uninstall` does not delete it.
-    pub kept_by_helm: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Document {
-    api_version: Option<String>,
-    kind: Option<String>,
-    #[serde(deserialize_with = "or_default")]
-    metadata: DocumentMetadata,
-    items: Option<Vec<Document>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct DocumentMetadata {
-    name: Option<String>,
-    namespace: Option<String>,
-    #[serde(deserialize_with = "or_default")]
-    annotations: HelmAnnotations,
-}
-
-#[derive(Default, Deserialize)]
-struct HelmAnnotations {
-    #[serde(rename = "helm.sh/resource-policy")]
-    resource_policy: Option<String>,
-}
 
 /// What a directory holds.
 #[derive(Default)]
@@ -126,62 +89,11 @@ fn decode(source: impl Read) -> anyhow::Result<String> {
 }
 
 fn parse(text: &str) -> anyhow::Result<Vec<Manifest>> {
-    let mut manifests = Vec::new();
-    for (index, document) in documents(text)?.into_iter().enumerate() {
-        document.collect(&mut manifests).with_context(|| format!("document {}", index + 1))?;
-    }
+    let mut manifests = Manifest::parse(text)?;
     // kubectl deletes whatever the annotation says, so it counts only in what Helm printed.
     let from_helm = text.lines().any(|line| line.starts_with("# Source: "));
     manifests.iter_mut().for_each(|manifest| manifest.kept_by_helm &= from_helm);
     Ok(manifests)
-}
-
-fn documents(text: &str) -> anyhow::Result<Vec<Document>> {
-    // jq prints one object after another, which is not YAML.
-    if let Ok(documents) = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}')).into_iter().collect()
-    {
-        return Ok(documents);
-    }
-    // The size limit bounds the work; the default budget is too small for a chart with large CRDs.
-    let budget = serde_saphyr::budget! { max_documents: usize::MAX, max_events: usize::MAX, max_nodes: usize::MAX };
-    // kubectl and Helm take the last of two equal keys, and charts do repeat labels.
-    let options =
-        serde_saphyr::options! { with_snippet: false, budget: budget, duplicate_keys: DuplicateKeyPolicy::LastWins };
-    Ok(serde_saphyr::from_str_multiple_with_options(text, options)?)
-}
-
-impl Document {
-    fn collect(self, manifests: &mut Vec<Manifest>) -> anyhow::Result<()> {
-        let DocumentMetadata { name, namespace, annotations } = self.metadata;
-        let is_empty_list = name.is_none() && self.kind.as_ref().is_some_and(|kind| kind.ends_with("List"));
-        // To kubectl, whatever has items is a list.
-        if self.items.is_some() || is_empty_list {
-            let item_kind = self.kind.as_ref().and_then(|kind| kind.strip_suffix("List")).filter(|it| !it.is_empty());
-            for (index, mut item) in self.items.into_iter().flatten().enumerate() {
-                // The API server leaves the type out of the items of a ConfigMapList and its like.
-                if let Some(kind) = item_kind {
-                    item.kind.get_or_insert_with(|| kind.to_owned());
-                    item.api_version = item.api_version.or_else(|| self.api_version.clone());
-                }
-                item.collect(manifests).with_context(|| format!("item {}", index + 1))?;
-            }
-            return Ok(());
-        }
-        let (api_version, kind, name) = match (self.api_version, self.kind, name) {
-            (Some(api_version), Some(kind), Some(name)) => (api_version, kind, name),
-            (None, ..) => bail!("it has no apiVersion"),
-            (_, None, _) => bail!("it has no kind"),
-            (.., None) => bail!("it has no metadata.name"),
-        };
-        manifests.push(Manifest {
-            group: crate::model::GroupResource::group_of(&api_version).to_owned(),
-            kind,
-            namespace: namespace.filter(|namespace| !namespace.is_empty()),
-            name,
-            kept_by_helm: annotations.resource_policy.is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep")),
-        });
-        Ok(())
-    }
 }
 
 #[cfg(test)]

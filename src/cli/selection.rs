@@ -8,12 +8,12 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, bail, ensure};
 use futures::{StreamExt, stream};
 
-use super::manifest::{self, Manifest};
-use super::output;
 use super::session::{CONCURRENT_CALLS, Session};
 use super::target::Target;
+use super::{manifest, output};
 use crate::cluster::client::describe;
 use crate::cluster::discovery::{Catalog, Resource};
+use crate::model::Manifest;
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -3,17 +3,31 @@
 //! Helm deletes a release object by object, and carries on after a refusal. It would keep a protected claim, and
 //! destroy the Secret that decrypts it. But first it labels the release's newest record `status=uninstalling`. So each
 //! deletion in such a release is refused if that of any other of its objects would be.
+//!
+//! Annotations say which objects may be a release's. The record's manifest says which of them Helm deletes: not one that
+//! an upgrade left behind, but one that was told to be kept only with `kubectl annotate`.
 
 use std::collections::HashSet;
+use std::io::{BufReader, Read};
 use std::sync::Arc;
+
+use data_encoding::BASE64;
+use flate2::read::GzDecoder;
+use jiff::Timestamp;
+use serde::Deserialize;
 
 use super::copied::has_copied_labels;
 use super::decide::unjudged;
 use super::gardener;
 use super::policy::Policy;
 use crate::model::{
-    Blocker, Change, Decision, Deletion, Object, Outcome, Release, Review, Role, Route, Source, Uninstall,
+    Blocker, Change, Decision, Deletion, Graph, Manifest, Object, Outcome, Release, Review, Role, Route, Source,
+    Uninstall,
 };
+
+/// These bound the memory that a record can take. Real ones are several times smaller.
+const LARGEST_RECORD: u64 = 16 << 20;
+const MOST_NODES: usize = 250_000;
 
 /// Whether it is part of a release, and its deletion may be refused even if it owns nothing.
 pub fn may_hold_release(policy: &Policy, object: &Object) -> bool {
@@ -27,12 +41,13 @@ pub fn may_hold_release(policy: &Policy, object: &Object) -> bool {
 pub fn release_of<'a>(policy: &Policy, review: &'a Review) -> Option<&'a Release> {
     let deletes = matches!(review.change, Change::Delete(_)) && !review.subject.is_terminating();
     // Kubernetes' controllers copy the annotations, as from a Deployment to its ReplicaSets.
-    let by_helm = !review.actor.carries_deletions_on() && !has_copied_labels(&review.subject);
+    let is_copy = has_copied_labels(&review.subject) && !review.subject.metadata.owners.is_empty();
+    let by_helm = !review.actor.carries_deletions_on() && !is_copy;
     let judged = review.route != Route::Gardener && unjudged(policy, review).is_none();
     review.subject.metadata.annotations.release.as_deref().filter(|_| deletes && by_helm && judged)
 }
 
-/// Selects the Secrets in which Helm records a release's revisions.
+/// Selects the Secrets or ConfigMaps in which Helm records a release's revisions.
 pub fn records_selector(release: &Release) -> String {
     format!("owner=helm,name={}", release.name())
 }
@@ -44,10 +59,34 @@ pub fn under_way<'a>(release: &Release, records: &'a [Object]) -> Option<(Uninst
     (record.label("status") == Some("uninstalling")).then(|| (Uninstall { release: release.clone(), revision }, record))
 }
 
+/// The objects that a record's manifest names, from the record's key `release`.
+pub fn manifest(stored: &[u8]) -> Option<Vec<Manifest>> {
+    #[derive(Deserialize)]
+    struct Revision {
+        manifest: String,
+    }
+    let packed = BASE64.decode(stored).ok()?;
+    let json = BufReader::new(GzDecoder::new(&packed[..]).take(LARGEST_RECORD));
+    Manifest::parse_yaml(&serde_json::from_reader::<_, Revision>(json).ok()?.manifest, MOST_NODES).ok()
+}
+
+/// Whether uninstalling `release` deletes `object`. Without the manifest, the object's own annotations are believed.
+pub fn deletes(release: &Release, manifest: Option<&[Manifest]>, object: &Object) -> bool {
+    let names_it = |it: &&Manifest| {
+        let namespace = it.namespace.as_deref().unwrap_or(release.namespace());
+        (&*it.name, &it.kind, &it.group) == (object.name(), &object.kind, &object.resource.group)
+            && object.namespace().is_none_or(|own| own == namespace)
+    };
+    let annotations = &object.metadata.annotations;
+    annotations.release.as_deref() == Some(release)
+        && manifest
+            .map_or(!annotations.kept_by_helm, |all| all.iter().find(names_it).is_some_and(|it| !it.kept_by_helm))
+}
+
 /// The requests that the same uninstall makes for `members`, each given with its resource's version.
-pub fn reviews(like: &Review, release: &Release, mut members: Vec<(Object, String)>) -> Vec<Review> {
+pub fn reviews(like: &Review, mut members: Vec<(Object, String)>) -> Vec<Review> {
     let Change::Delete(Deletion { asks_to_orphan, .. }) = like.change else { return Vec::new() };
-    members.retain(|(it, _)| it.metadata.annotations.release.as_deref() == Some(release) && !it.is_terminating());
+    members.retain(|(it, _)| !it.is_terminating());
     members.sort_by_key(|(member, _)| member.to_string());
     let review = |(member, version)| Review {
         route: Route::General,
@@ -59,10 +98,23 @@ pub fn reviews(like: &Review, release: &Release, mut members: Vec<(Object, Strin
     members.into_iter().map(review).collect()
 }
 
-/// What the decision on one member holds against the whole uninstall. `claim` is that of a volume.
-pub fn objections(member: &Object, claim: Option<&Object>, mut decision: Decision) -> Decision {
+/// An object with several owners outlives any one of them, but not all. So those among `members`, by UID, count as
+/// going when `member` is judged.
+pub fn doom_co_owners(member: &Object, members: &HashSet<&str>, graph: &mut Graph, now: Timestamp) {
+    let shared = graph.objects().filter(|it| it.metadata.owners.len() > 1 && it.uid() != member.uid());
+    let owners = shared.flat_map(|it| &it.metadata.owners).map(|owner| owner.uid.as_str());
+    let going: HashSet<_> = owners.filter(|uid| *uid != member.uid() && members.contains(uid)).collect();
+    let going: Vec<_> = going.into_iter().filter_map(|uid| Some(Object::clone(graph.get(uid)?))).collect();
+    for mut owner in going {
+        owner.metadata.deletion_timestamp = Some(now);
+        graph.insert(Arc::new(owner));
+    }
+}
+
+/// What the decision on one member holds against the whole uninstall.
+pub fn objections(mut decision: Decision, its_claim_goes: bool) -> Decision {
     // Helm deletes claims before volumes, so by then this volume is not bound.
-    if claim.is_some_and(|claim| claim.metadata.annotations.release == member.metadata.annotations.release) {
+    if its_claim_goes {
         decision.blockers.retain(|blocker| !matches!(blocker.protection.source, Source::Safeguard(_)));
     }
     match decision.outcome() {
@@ -92,7 +144,6 @@ mod tests {
 
     use super::*;
     use crate::guard::examples::object;
-    use crate::model::Annotations;
 
     #[test]
     fn only_the_newest_record_says_whether_an_uninstall_has_begun() {
@@ -104,13 +155,36 @@ mod tests {
         assert_eq!(revision([("10", "deployed"), ("9", "uninstalling")]), None);
     }
 
+    fn member(release: &str, path: &str, policy: &str) -> Object {
+        let all = [(Release::NAME, release), (Release::NAMESPACE, "a"), (Release::POLICY, policy)];
+        let mut secret = object("secrets", path);
+        secret.metadata.annotations = BTreeMap::from(all.map(|(key, it)| (key.to_owned(), it.to_owned()))).into();
+        secret
+    }
+
     #[test]
-    fn an_object_that_helm_keeps_or_whose_release_cannot_exist_is_part_of_none() {
-        let is_member = |name: &str, policy: &str| {
-            let all = [(Release::NAME, name), (Release::NAMESPACE, "a"), ("helm.sh/resource-policy", policy)];
-            Annotations::from(BTreeMap::from(all.map(|(key, it)| (key.to_owned(), it.to_owned())))).release.is_some()
-        };
-        assert!(is_member("shop.v2", ""));
-        assert!(!is_member("shop", " Keep") && !is_member("", "") && !is_member("shop,owner!=helm", ""));
+    fn a_release_that_cannot_exist_has_no_members() {
+        let is_member = |name| member(name, "a/x", "").metadata.annotations.release.is_some();
+        assert!(is_member("shop.v2") && !is_member("") && !is_member("shop,owner!=helm"));
+    }
+
+    #[test]
+    fn the_manifest_says_what_an_uninstall_deletes_and_failing_that_the_annotations_do() {
+        let text = "{apiVersion: v1, kind: Secret, metadata: {name: plain}}\n---
+{apiVersion: v1, kind: Secret, metadata: {name: kept, annotations: {helm.sh/resource-policy: keep}}}";
+        let named = Manifest::parse_yaml(text, MOST_NODES).unwrap();
+        let release = Release::new("a".into(), "shop".into()).unwrap();
+        let cases = [
+            ("a/plain", "", [true, true]),
+            ("a/plain", "keep", [true, false]),
+            ("a/kept", " Keep", [false, false]),
+            ("a/left-behind", "", [false, true]),
+            ("copy/plain", "", [false, true]),
+        ];
+        for (path, policy, expected) in cases {
+            let deleted = [Some(&named[..]), None].map(|it| deletes(&release, it, &member("shop", path, policy)));
+            assert_eq!(deleted, expected, "{path} {policy}");
+        }
+        assert_eq!(manifest(b"bm90IGd6aXA="), None);
     }
 }

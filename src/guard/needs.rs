@@ -70,9 +70,11 @@ fn of_deletion(policy: &Policy, review: &Review, deletion: Deletion, facts: &Fac
 
 fn of_update(policy: &Policy, review: &Review, new: &Arc<Object>, facts: &Facts) -> Vec<Need> {
     let (old, graph) = (&review.subject, &facts.graph);
-    let claim = || match volume::change(old, new, &review.actor) {
-        Some(_) => claims(graph),
-        None => Vec::new(),
+    let hangs_on_ancestors = update::hangs_on_ancestors(policy, review, new, graph);
+    let claim = || {
+        let matters =
+            volume::change(old, new, &review.actor).is_some() || hangs_on_ancestors && old.erased_with().is_some();
+        if matters { claims(graph) } else { Vec::new() }
     };
     let contents = || {
         let uncovered = update::rules_left(policy, old, new).flat_map(|rule| &rule.resources);
@@ -81,8 +83,8 @@ fn of_update(policy: &Policy, review: &Review, new: &Arc<Object>, facts: &Facts)
     let rules = || namespaces(policy, graph.objects().chain([new]));
     let above = || {
         let exposed = graph.objects().filter(|object| update::holds(old, object));
-        let own = update::hangs_on_ancestors(policy, review, new, graph).then_some([old, new]);
-        exposed.chain(own.into_iter().flatten()).flat_map(|object| ancestors(graph, object)).collect()
+        let own = [old, new].into_iter().chain(graph.claim_of(old)).filter(|_| hangs_on_ancestors);
+        exposed.chain(own).flat_map(|object| ancestors(graph, object)).collect()
     };
     first_unmet(facts, &[&claim, &contents, &rules, &above])
 }

@@ -94,7 +94,12 @@ pub fn judge(policy: &Policy, review: &Review, new: &Arc<Object>, graph: &Graph,
 fn waiter(object: &Object, graph: &Graph) -> Option<Waiter> {
     match graph.namespace_of(object) {
         Some(namespace) if namespace.is_terminating() => Some(Waiter::NamespaceController),
-        _ => graph.is_abandoned(object).then_some(Waiter::GarbageCollector),
+        _ if graph.is_abandoned(object) => Some(Waiter::GarbageCollector),
+        _ => object
+            .erased_with()
+            .and(graph.claim_of(object))
+            .and_then(|it| waiter(it, graph))
+            .map(|_| Waiter::OfItsClaim),
     }
 }
 

@@ -18,7 +18,6 @@ use super::health::Health;
 use super::live::{CONCURRENT_CALLS, Live, gap};
 use super::shared::Shared;
 use super::sought::Sought;
-use crate::cluster::discovery::Resource;
 use crate::guard::{Policy, Shape, helm};
 use crate::model::{Facts, Gap, GroupResource, Need, Object, Obstacle, Release, Role};
 use crate::server::metrics::Metrics;
@@ -121,14 +120,19 @@ impl Inventory {
 
     /// Helm's records of a release, if an object of it other than `but` may be refused. Otherwise no API call.
     pub async fn helm_records(&self, release: &Release, but: &Object) -> kube::Result<Vec<Object>> {
-        let secrets = Arc::new(Resource::known(GroupResource::new("", "secrets"), "v1", "Secret", true));
-        let catalog = self.shared.catalog.load_full();
-        let (live, matters) =
-            (self.shared.live(&catalog), self.shared.index.read().members(release).any(|it| &*it.uid != but.uid()));
-        if !matters || !live.reads(&secrets) {
+        if self.shared.index.read().members(release).all(|it| &*it.uid == but.uid()) {
             return Ok(Vec::new());
         }
-        live.reader(&secrets).list(Some(release.namespace()), Some(&helm::records_selector(release))).await
+        let (catalog, selector) = (self.shared.catalog.load_full(), helm::records_selector(release));
+        let live = self.shared.live(&catalog);
+        let drivers = ["secrets", "configmaps"].map(|plural| catalog.get(&GroupResource::new("", plural)));
+        for resource in drivers.into_iter().flatten().filter(|it| live.reads(it)) {
+            let records = live.reader(resource).list(Some(release.namespace()), Some(&selector)).await?;
+            if !records.is_empty() {
+                return Ok(records);
+            }
+        }
+        Ok(Vec::new())
     }
 
     /// The objects of a release whose deletion may be refused, each with its resource's version.

@@ -24,8 +24,10 @@ pub struct Annotations {
     pub crowded_by: Option<String>,
     /// A key that was probably meant to be the label.
     pub lookalike: Option<String>,
-    /// The Helm release whose uninstall deletes the object.
+    /// The Helm release that the object says it is part of.
     pub release: Option<Arc<Release>>,
+    /// It says that Helm leaves it in place. Only the release's manifest can show that to be so.
+    pub kept_by_helm: bool,
 }
 
 impl Annotations {
@@ -42,14 +44,14 @@ impl From<BTreeMap<String, String>> for Annotations {
         let size: usize = all.iter().map(|(key, value)| key.len() + value.len()).sum();
         let largest = all.iter().max_by_key(|(_, value)| value.len()).filter(|_| size > ROOM);
         let crowded_by = largest.map(|(key, _)| key.clone());
-        let kept = all.get("helm.sh/resource-policy").is_some_and(|it| it.trim().eq_ignore_ascii_case("keep"));
-        let release = all.remove(Release::NAMESPACE).zip(all.remove(Release::NAME)).filter(|_| !kept);
+        let release = all.remove(Release::NAMESPACE).zip(all.remove(Release::NAME));
         let azure_policy = all.get(Self::AZURE_POLICY).filter(|policy| !policy.is_empty());
         Self {
             stays_in_azure: azure_policy.map(|policy| matches!(policy.as_str(), "skip" | "detach-on-delete")),
             crowded_by,
             lookalike: all.keys().find(|key| resembles_the_label(key)).cloned(),
             release: release.and_then(|(namespace, name)| Release::new(namespace, name)).map(Arc::new),
+            kept_by_helm: all.get(Release::POLICY).is_some_and(|policy| Release::keeps(policy)),
             reason: all.remove(Self::REASON),
             gardener_confirmation: all.remove(Self::GARDENER_CONFIRMATION),
             confirmation,

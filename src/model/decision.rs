@@ -99,6 +99,8 @@ pub enum Warning {
 pub enum Waiter {
     GarbageCollector,
     NamespaceController,
+    /// One of those waits for the claim that this volume is erased with.
+    OfItsClaim,
 }
 
 #[derive(Clone, Debug)]

@@ -86,7 +86,10 @@ impl<'a> Floor<'a> {
             }
             Interest::Churn { whole, owners } => {
                 let mut entry = self.reporting("high-churn", self.owners);
-                entry.match_conditions.iter_mut().for_each(|all| all.retain(|it| it.name != NOT_CHURN));
+                // It takes only what `owners` leaves out, so that a request is reported once.
+                let left_out = entry.match_conditions.iter_mut().flatten().filter(|it| it.name == NOT_CHURN);
+                left_out
+                    .for_each(|it| (it.name, it.expression) = ("high-churn".into(), format!("!({})", it.expression)));
                 let uids = owners.values().copied().flatten().collect();
                 let resources: BTreeSet<_> = whole.iter().chain(owners.keys()).copied().collect();
                 Entry { rules: Some(rules("DELETE", resources)), ..with(entry, "matters", cel::deletes(whole, &uids)) }

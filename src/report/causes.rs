@@ -2,12 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Blocker, Decision, Level, Object, Problem, Protection};
+use crate::model::{Blocker, Decision, Level, Object, Problem, Protection, Release, Uninstall};
 
 /// A cause whose message is a [`Cause`] in JSON.
 pub const BLOCKER: &str = "holdfast.dev/blocker.v1";
 /// A cause whose message counts the blockers that were not sent.
 pub const OMITTED: &str = "holdfast.dev/omitted.v1";
+/// A cause whose message is an [`UninstallCause`] in JSON.
+pub const UNINSTALL: &str = "holdfast.dev/uninstall.v1";
 /// The warning on an allowed dry run.
 pub const REVIEWED: &str = "Holdfast reviewed this dry run";
 
@@ -44,6 +46,23 @@ pub struct Identity {
     pub uid: String,
 }
 
+/// The Helm uninstall that is refused whole. The blockers are that one's, and need not hang on the request's object.
+#[derive(Deserialize, Serialize)]
+pub struct UninstallCause {
+    release: String,
+    namespace: String,
+    revision: u64,
+}
+
+impl UninstallCause {
+    pub fn decode(&self) -> Option<Uninstall> {
+        Some(Uninstall {
+            release: Release::new(self.namespace.clone(), self.release.clone())?,
+            revision: self.revision,
+        })
+    }
+}
+
 impl From<&Object> for Identity {
     fn from(object: &Object) -> Self {
         Self {
@@ -78,7 +97,12 @@ pub fn encode(decision: &Decision, dry_run: bool) -> Vec<StatusCause> {
     let sent = blockers.iter().take(most).filter_map(|&blocker| serde_json::to_string(&Cause::from(blocker)).ok());
     let omitted =
         (blockers.len() > most).then(|| StatusCause { reason: OMITTED, message: (blockers.len() - most).to_string() });
-    sent.map(|message| StatusCause { reason: BLOCKER, message }).chain(omitted).collect()
+    let uninstall = decision.uninstall.as_ref().and_then(|Uninstall { release, revision }| {
+        let (release, namespace) = (release.name().to_owned(), release.namespace().to_owned());
+        let message = serde_json::to_string(&UninstallCause { release, namespace, revision: *revision }).ok()?;
+        Some(StatusCause { reason: UNINSTALL, message })
+    });
+    sent.map(|message| StatusCause { reason: BLOCKER, message }).chain(omitted).chain(uninstall).collect()
 }
 
 /// The warning on an allowed dry-run update, for each confirmation that the object needs.

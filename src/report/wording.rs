@@ -22,9 +22,6 @@ const LONGEST_EXPLANATION: usize = 700;
 /// Gardener's own sentence, which its tests and tools look for.
 const GARDENERS_SENTENCE: &str = r#"must have a "confirmation.gardener.cloud/deletion" annotation to delete"#;
 
-/// How the denial of an uninstall begins.
-pub const UNINSTALLING: &str = "uninstalling the Helm release";
-
 /// The whole denial: what is at stake, then the commands that confirm it.
 pub fn denial(subject: &Object, decision: &Decision, policy: &Policy, now: Timestamp) -> String {
     let mut text = explanation(subject, decision);
@@ -61,7 +58,13 @@ fn explanation(subject: &Object, decision: &Decision) -> String {
         return object_to(subject, objection, &protection.source);
     }
     let mut text = match &decision.uninstall {
-        Some(uninstall) => refused_whole(uninstall, decision),
+        // How to go on comes before the list, since an Event has room for little.
+        Some(uninstall) => {
+            let blockers = decision.deciding_blockers();
+            let mut text = refused_whole(uninstall, blockers.len());
+            list(&mut text, &blockers, 1);
+            text
+        }
         None => at_stake(subject, decision),
     };
     if !decision.dropped_labels.is_empty() {
@@ -106,16 +109,13 @@ fn how_much(stake: &Stake) -> String {
     }
 }
 
-/// How to go on comes before the list, since an Event has room for little.
-fn refused_whole(Uninstall { release, revision }: &Uninstall, decision: &Decision) -> String {
-    let (name, namespace, blockers) = (release.name(), release.namespace(), decision.deciding_blockers());
-    let mut text = format!(
-        "{UNINSTALLING} {name} would destroy {}, so none of it is deleted.\n\
+pub fn refused_whole(Uninstall { release, revision }: &Uninstall, blockers: usize) -> String {
+    let (name, namespace) = (release.name(), release.namespace());
+    format!(
+        "uninstalling the Helm release {name} would destroy {}, so none of it is deleted.\n\
          To keep the release: helm rollback {name} {revision} -n {namespace}. To go on, confirm and uninstall again.",
-        count(blockers.len())
-    );
-    list(&mut text, &blockers, 1);
-    text
+        count(blockers)
+    )
 }
 
 /// A chain leaves out its first `skipped` steps, but never its blocker.
@@ -259,6 +259,10 @@ pub fn warning(warning: &Warning) -> String {
         Warning::DiskLeftBehind => {
             "deleting a kept volume leaves its disk behind for good; `holdfast forget` would erase both".to_owned()
         }
+        Warning::Awaited(volume, Waiter::OfItsClaim) => format!(
+            "Kubernetes is waiting to delete the claim of {volume}, and will erase the data as soon as the volume is \
+             confirmed or unprotected. To keep it, set its reclaim policy to Retain first"
+        ),
         Warning::NotStored(cause) => format!("undo cannot bring back the instances of this CRD: {cause}"),
         Warning::NotNoted(cause) => format!(
             "Holdfast cannot note this deletion ({cause}), so it stops at any confirmation that has lapsed or takes two people"

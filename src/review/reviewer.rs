@@ -54,9 +54,9 @@ impl Reviewer {
         let facts = gather(self, self.policy(), review, deadline).await;
         let now = Timestamp::now();
         let mut decision = guard::decide(self.policy(), review, &facts, now);
-        let judge = |release| {
+        let judge = |release, record| {
             let (this, like) = (self.clone(), review.clone());
-            async move { uninstalls::judge(&this, &this.inventory, &release, &like).await }.boxed()
+            async move { uninstalls::judge(&this, &this.inventory, &release, &record, &like).await }.boxed()
         };
         self.uninstalls.weigh(&self.inventory, review, deadline, &mut decision, judge).await;
         for effect in std::mem::take(&mut decision.effects) {

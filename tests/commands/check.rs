@@ -68,9 +68,10 @@ fn a_helm_manifest_tells_whether_an_uninstall_would_be_refused() {
 fn what_holdfast_did_not_review_does_not_pass() {
     let sandbox = cluster();
     let ns = sandbox.namespace("unreviewed");
-    object("coordination.k8s.io/v1", "Lease", &ns, "lease").create(&sandbox);
+    object("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "", &ns).create(&sandbox);
+    let never_sent = format!("mutatingwebhookconfiguration/{ns}");
     config_map(&ns, "data").protected().create(&sandbox);
-    for words in [["lease/lease"].as_slice(), &["cm/data", "--as", "break-glass", "--as-group", "developers"]] {
+    for words in [[never_sent.as_str()].as_slice(), &["cm/data", "--as", "break-glass", "--as-group", "developers"]] {
         let output = sandbox.alice().holdfast(&[&["check", "-n", &ns], words].concat());
         assert_eq!(output.code, 2);
         mentions(&output.stdout, &["Holdfast did not review"]);
@@ -128,4 +129,19 @@ fn it_works_as_a_kubectl_plugin_and_completes_in_shells() {
     let script = format!("PATH=\"$1:$PATH\" kubectl holdfast check ns/{ns}");
     mentions(&sandbox.alice().command("sh", &["-c", &script, "sh", plugins.to_str().unwrap()]).run().ok(), &["passes"]);
     mentions(&sandbox.alice().holdfast(&["completion", "bash"]).ok(), &["--cascade"]);
+}
+
+#[test]
+fn every_command_reads_an_object_whose_name_a_url_would_mangle() {
+    let sandbox = cluster();
+    for name in ["team:a b?#", "CN=shop,O=eu"] {
+        object("rbac.authorization.k8s.io/v1", "ClusterRole", "", name).create(&sandbox);
+        let target = format!("clusterrole/{name}");
+        for words in [["protect", &target, "--reason", "on call"].as_slice(), &["confirm", &target, "--yes"]] {
+            sandbox.alice().holdfast(words).ok();
+        }
+        let checked = sandbox.alice().holdfast(&["check", &target]);
+        assert!(!checked.stderr.contains("warning"), "{checked}");
+        mentions(&checked.ok(), &["passes", "on call"]);
+    }
 }

@@ -98,3 +98,40 @@ fn a_cascade_frees_a_namespace_that_is_stuck_on_protected_objects() {
     assert_eq!(alice.holdfast(&["confirm", "ns", &ns, "--cascade", "--yes"]).ok(), "Confirmed 1 object.\n");
     wait_gone(&sandbox, &namespace(&ns));
 }
+
+/// A namespace, and in it a claim whose deletion would erase a protected volume.
+fn with_protected_volume(sandbox: &Sandbox, prefix: &str) -> (String, Value, Value) {
+    let ns = sandbox.namespace(prefix);
+    let (volume, claim) = bound_volume(sandbox, &ns, "Delete");
+    sandbox.alice().patch(&volume, label(LABEL, Some("true"))).ok();
+    (ns, volume, claim)
+}
+
+#[test]
+fn a_cascade_frees_a_namespace_that_is_stuck_on_a_claim_whose_volume_is_protected() {
+    let sandbox = cluster();
+    let (alice, (ns, volume, claim)) = (sandbox.alice(), with_protected_volume(&sandbox, "stuck-claim"));
+    alice.impersonate("break-glass", &["developers"]).delete(&namespace(&ns)).ok();
+    wait_denied_to(&sandbox, "namespace-controller", &claim);
+    let confirmed = alice.holdfast(&["confirm", "ns", &ns, "--cascade", "--yes", "-o", "json"]);
+    assert_eq!(Vec::from_iter(items(&confirmed).iter().map(|it| &it["uid"])), [&volume["metadata"]["uid"]]);
+    wait_gone(&sandbox, &namespace(&ns));
+}
+
+#[test]
+fn whoever_would_unlabel_what_a_collector_waits_for_is_told_before_confirming() {
+    let sandbox = cluster();
+    let (alice, (ns, volume, claim)) = (sandbox.alice(), with_protected_volume(&sandbox, "awaited"));
+    let map = config_map(&ns, "stray").protected().create(&sandbox);
+    [&map, &claim].into_iter().for_each(|it| drop(alice.patch(it, owned_by(&[&nobody()])).ok()));
+
+    for (object, target, danger) in [
+        (&map, "cm/stray", "the garbage collector will delete it"),
+        (&volume, &format!("pv/{ns}"), "will erase the data"),
+    ] {
+        refused(alice.patch(object, label(LABEL, None)), &[danger]);
+        mentions(&alice.holdfast(&["confirm", target, "-n", &ns]).failed(), &[danger, "--yes"]);
+        mentions(&alice.holdfast(&["protect", target, "-n", &ns, "--remove"]).failed(), &[danger, "--yes"]);
+    }
+    [&map, &claim].into_iter().for_each(|object| assert_untouched(&sandbox, object));
+}

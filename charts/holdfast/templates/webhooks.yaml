@@ -11,6 +11,8 @@ configuration. docs/architecture.md has the table.
 {{- $closed := not .Values.webhook.hibernationSafe }}
 {{- $hasLabel := list (dict "key" "holdfast.dev/protected" "operator" "Exists") }}
 {{- $alive := "!has(oldObject.metadata.deletionTimestamp)" }}
+{{- /* A chart's own Pods and Endpoints must stay when its uninstall is refused. */}}
+{{- $helmsOwn := "!has(oldObject.metadata.ownerReferences) && oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].hasValue()" }}
 {{- $isNamespace := include "holdfast.cel.is" "namespaces" }}
 {{- $bound := include "holdfast.cel.boundVolume" "oldObject" }}
 {{- $notRoot := printf "!%s && !%s" (include "holdfast.cel.resourceIn" $roots) $bound }}
@@ -48,7 +50,7 @@ webhooks:
 
 {{ include "holdfast.entry" (dict "root" $ "name" "owners.holdfast.dev" "closed" false
   "conditions" (dict
-    "not-high-churn" (printf "request.?dryRun.orValue(false) || !%s" (include "holdfast.cel.resourceIn" $churn))
+    "not-high-churn" (printf "request.?dryRun.orValue(false) || !%s\n|| %s" (include "holdfast.cel.resourceIn" $churn) $helmsOwn)
     "no-other-entry" (printf "request.operation == 'DELETE'\n? %s && !%s && %s\n: %s && !%s" $alive $wasLabelled $notRoot $erasable $isLabelled))) }}
   rules:
     - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], operations: [DELETE], scope: "*"}

@@ -14,7 +14,7 @@ use crate::cli::selection::{self, Unserved};
 use crate::cli::session::{self, Session};
 use crate::cli::target::Target;
 use crate::model;
-use crate::report::causes::{self, Cause};
+use crate::report::causes::{self, Cause, UninstallCause};
 use crate::report::wording;
 
 /// Each check of a namespace has the server list every resource, so few run at once.
@@ -34,7 +34,7 @@ pub struct Args {
     targets: selection::Args,
     /// What becomes of dependents, as in kubectl delete
     #[arg(long, value_enum, default_value_t)]
-    cascade: Propagation,
+    cascade: CascadeFlag,
     /// Count an object that does not exist as passing
     #[arg(long)]
     ignore_not_found: bool,
@@ -44,7 +44,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
-pub enum Propagation {
+pub enum CascadeFlag {
     #[default]
     Background,
     Foreground,
@@ -78,6 +78,8 @@ pub struct Checked {
     pub blockers: Vec<Cause>,
     /// Blockers beyond those that the server sent.
     pub omitted: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    uninstall: Option<UninstallCause>,
     pub warnings: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reach: Option<Reach>,
@@ -114,7 +116,7 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
     }))
 }
 
-async fn add_reach(session: &Session, targets: &[Result<Target, Unserved>], checked: &mut [Checked], how: Propagation) {
+async fn add_reach(session: &Session, targets: &[Result<Target, Unserved>], checked: &mut [Checked], how: CascadeFlag) {
     let answered = targets.iter().zip(checked).filter(|(_, checked)| checked.verdict <= Verdict::Refused);
     let (targets, checked): (Vec<_>, Vec<_>) =
         answered.filter_map(|(it, checked)| Some((it.as_ref().ok()?, checked))).unzip();
@@ -123,13 +125,13 @@ async fn add_reach(session: &Session, targets: &[Result<Target, Unserved>], chec
     }
     output::note(&session.cluster);
     let propagation =
-        if matches!(how, Propagation::Orphan) { model::Propagation::Orphan } else { model::Propagation::Collect };
+        if matches!(how, CascadeFlag::Orphan) { model::Propagation::Orphan } else { model::Propagation::Collect };
     for (checked, reach) in checked.into_iter().zip(reach::of_each(session, &targets, propagation).await) {
         checked.reach = reach;
     }
 }
 
-pub async fn check(session: &Session, target: &Target, propagation: Propagation) -> Checked {
+pub async fn check(session: &Session, target: &Target, propagation: CascadeFlag) -> Checked {
     let mut checked = Checked {
         resource: target.resource.name.to_string(),
         kind: target.resource.kind.clone(),
@@ -138,9 +140,9 @@ pub async fn check(session: &Session, target: &Target, propagation: Propagation)
         ..Checked::default()
     };
     let propagation = match propagation {
-        Propagation::Background => PropagationPolicy::Background,
-        Propagation::Foreground => PropagationPolicy::Foreground,
-        Propagation::Orphan => PropagationPolicy::Orphan,
+        CascadeFlag::Background => PropagationPolicy::Background,
+        CascadeFlag::Foreground => PropagationPolicy::Foreground,
+        CascadeFlag::Orphan => PropagationPolicy::Orphan,
     };
     let reply = match session.dry_run_delete(target, propagation).await {
         Ok(reply) => reply,
@@ -181,6 +183,7 @@ impl Checked {
             match cause.reason.as_str() {
                 causes::BLOCKER => self.blockers.extend(serde_json::from_str(&cause.message).ok()),
                 causes::OMITTED => self.omitted = cause.message.parse().unwrap_or_default(),
+                causes::UNINSTALL => self.uninstall = serde_json::from_str(&cause.message).ok(),
                 _ => {}
             }
         }
@@ -204,8 +207,9 @@ impl Checked {
             Verdict::Refused if self.blockers.is_empty() => println!("{target}: {BAD}refused{BAD:#}\n  {message}"),
             Verdict::Refused => {
                 // The blockers of an uninstall do not hang on this object, so the tree alone would mislead.
-                let of_uninstall = message.find(wording::UNINSTALLING).map(|start| message[start..].lines().take(2));
-                of_uninstall.into_iter().flatten().for_each(output::note);
+                if let Some(uninstall) = self.uninstall.as_ref().and_then(UninstallCause::decode) {
+                    output::note(wording::refused_whole(&uninstall, self.blockers.len() + self.omitted));
+                }
                 println!("{target}: {BAD}refused{BAD:#}\n{}", output::tree(&self.blockers, self.omitted).join("\n"));
             }
             Verdict::NotFound | Verdict::Error => output::error(format_args!("{target}: {message}")),

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::check::{self, Propagation, Verdict};
+use super::check::{self, CascadeFlag, Verdict};
 use crate::cli::credentials::Credentials;
 use crate::cli::output::{self, Format, SHOWN};
 use crate::cli::session::{self, CONCURRENT_CALLS, Refused, Session};
@@ -26,6 +26,7 @@ use crate::guard::{self, confirmation, gardener};
 use crate::model::{self, Annotations, Level, Object, Problem};
 use crate::report::causes::{self, Identity};
 use crate::report::commands;
+use crate::report::prose::abridged;
 
 const HELP: &str = "Examples:
   holdfast confirm pvc/data -n shop
@@ -54,7 +55,7 @@ pub struct Args {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
-struct Change {
+struct Confirming {
     #[serde(flatten)]
     object: Identity,
     /// `None` revokes.
@@ -66,7 +67,7 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
     let session = Session::open(cluster).await?;
     let (targets, all_found) = selection.existing(&session).await?;
 
-    let mut done: Vec<Change> = Vec::new();
+    let mut done: Vec<Confirming> = Vec::new();
     // A denial may not carry every blocker, so a cascade is asked about until nothing new comes up.
     loop {
         let mut seen: HashSet<_> = done.iter().cloned().collect();
@@ -107,7 +108,7 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
 }
 
 /// The confirmations that one object needs.
-async fn needed_by(session: &Session, target: &Target) -> anyhow::Result<Vec<Change>> {
+async fn needed_by(session: &Session, target: &Target) -> anyhow::Result<Vec<Confirming>> {
     let (object, _) = session.patch(target, json!({}), true).await?;
     // To the nanosecond, so that it differs from any that is there, and is reviewed.
     let trial = format!("{}@{}", object.uid(), Timestamp::now());
@@ -127,29 +128,39 @@ async fn needed_by(session: &Session, target: &Target) -> anyhow::Result<Vec<Cha
     if gardener::covers(&object) && !levels.contains(&Level::Gardener) {
         levels.push(Level::Gardener);
     }
+    if object.namespace().is_none() {
+        add_safeguards(session, target, &object, &mut levels).await;
+    }
     if levels.is_empty() {
-        if !may_be_safeguarded(session, target, &object).await {
-            output::warning(format_args!(
-                "Holdfast does not report {target} as protected; --cascade confirms what it would destroy"
-            ));
-        }
+        output::warning(format_args!(
+            "Holdfast does not report {target} as protected; --cascade confirms what it would destroy"
+        ));
         levels.push(Level::Single);
     }
-    Ok(levels.into_iter().map(|level| Change { object: (&object).into(), confirmation: Some(level) }).collect())
+    Ok(levels.into_iter().map(|level| Confirming { object: (&object).into(), confirmation: Some(level) }).collect())
 }
 
-/// Only a dry run of the deletion can tell, and only while the object has no confirmation.
-async fn may_be_safeguarded(session: &Session, target: &Target, object: &Object) -> bool {
-    if object.namespace().is_some() {
-        return false;
+/// Only a dry run of the deletion tells of a safeguard, and only while the object has no confirmation.
+async fn add_safeguards(session: &Session, target: &Target, object: &Object, levels: &mut Vec<Level>) {
+    let checked = check::check(session, target, CascadeFlag::Background).await;
+    let (own, below): (Vec<_>, Vec<_>) = checked.blockers.iter().partition(|it| it.object.uid == object.uid());
+    let asked_for = own.iter().any(|blocker| blocker.confirmation != Level::Gardener);
+    let cannot_tell = levels.is_empty() && checked.verdict == Verdict::Error;
+    if (asked_for || cannot_tell || confirmation::given_at(object).is_ok())
+        && levels.iter().all(|&it| it == Level::Gardener)
+    {
+        levels.push(Level::Single);
     }
-    let checked = check::check(session, target, Propagation::Background).await;
-    let blocks = checked.blockers.iter().any(|blocker| blocker.object.uid == object.uid());
-    blocks || checked.verdict == Verdict::Error || confirmation::given_at(object).is_ok()
+    if !below.is_empty() && !levels.is_empty() {
+        let objects = model::counted(below.len() + checked.omitted, "protected object");
+        output::warning(format_args!(
+            "deleting {target} will still be refused for {objects}, which --cascade confirms too"
+        ));
+    }
 }
 
 /// The confirmations that stand between the user and deleting `target`. Clears `complete` if there are more.
-async fn blocking(session: &Session, target: &Target, complete: &mut bool) -> anyhow::Result<Vec<Change>> {
+async fn blocking(session: &Session, target: &Target, complete: &mut bool) -> anyhow::Result<Vec<Confirming>> {
     // Deleting it again is not reviewed, so the server cannot say what holds it up.
     if let Ok(Some(root)) = session.get(target).await
         && root.is_terminating()
@@ -157,11 +168,21 @@ async fn blocking(session: &Session, target: &Target, complete: &mut bool) -> an
         let credentials = Credentials::of(session).await;
         let facts = credentials.below(&root).await;
         let needed = guard::holding_up(&credentials.policy, &Arc::new(root), &facts.graph, Timestamp::now());
-        let change =
-            |(object, level): (Arc<Object>, _)| Change { object: object.as_ref().into(), confirmation: Some(level) };
+        let dual: Vec<_> = needed.iter().filter(|(_, level)| *level == Level::Dual).map(|(object, _)| object).collect();
+        if !dual.is_empty() {
+            output::note(format_args!(
+                "{target} is being deleted already, and Kubernetes cannot be the second person. Someone else must \
+                 delete these, or for a volume its claim: {}",
+                abridged(dual, SHOWN, ", ")
+            ));
+        }
+        let change = |(object, level): (Arc<Object>, _)| Confirming {
+            object: object.as_ref().into(),
+            confirmation: Some(level),
+        };
         return Ok(needed.into_iter().map(change).collect());
     }
-    let checked = check::check(session, target, Propagation::Background).await;
+    let checked = check::check(session, target, CascadeFlag::Background).await;
     checked.warnings.iter().for_each(output::warning);
     ensure!(checked.verdict == Verdict::Passes || !checked.blockers.is_empty(), checked.message);
     *complete &= checked.omitted == 0;
@@ -171,11 +192,11 @@ async fn blocking(session: &Session, target: &Target, complete: &mut bool) -> an
     if !own.is_empty() && others.is_empty() {
         output::note(format_args!("You have confirmed what takes two people, so someone else must delete {target}."));
     }
-    Ok(others.into_iter().map(|it| Change { object: it.object, confirmation: Some(it.confirmation) }).collect())
+    Ok(others.into_iter().map(|it| Confirming { object: it.object, confirmation: Some(it.confirmation) }).collect())
 }
 
 /// The confirmations to take back.
-async fn confirmed(session: &Session, target: &Target, cascade: bool) -> anyhow::Result<Vec<Change>> {
+async fn confirmed(session: &Session, target: &Target, cascade: bool) -> anyhow::Result<Vec<Confirming>> {
     let (root, _) = session.patch(target, json!({}), true).await?;
     // A dry run cannot tell: it names only the unconfirmed.
     let facts = if cascade { Credentials::of(session).await.below(&root).await } else { Default::default() };
@@ -183,7 +204,7 @@ async fn confirmed(session: &Session, target: &Target, cascade: bool) -> anyhow:
     let mut objects: Vec<_> = facts.graph.cascade(&root, model::Propagation::UnderWay).objects().collect();
     objects.extend(facts.graph.get(root.uid()).and_then(|volume| facts.graph.claim_of(volume)));
     objects.retain(|it| it.metadata.annotations.confirmation.is_some() || confirmation::check_gardeners(it).is_ok());
-    Ok(objects.iter().map(|object| Change { object: object.as_ref().into(), confirmation: None }).collect())
+    Ok(objects.iter().map(|object| Confirming { object: object.as_ref().into(), confirmation: None }).collect())
 }
 
 async fn show_reach(session: &Session, targets: &[Target]) {
@@ -196,7 +217,7 @@ async fn show_reach(session: &Session, targets: &[Target]) {
     }
 }
 
-fn show(changes: &[Change], revoke: bool) -> anyhow::Result<()> {
+fn show(changes: &[Confirming], revoke: bool) -> anyhow::Result<()> {
     let rows = changes.iter().take(SHOWN).map(|change| {
         let level = change.confirmation.map(|level| level.to_string());
         [format!("  {}", output::identity(&change.object))].into_iter().chain(level).collect()
@@ -219,11 +240,11 @@ pub fn ask() -> anyhow::Result<bool> {
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
-async fn apply(session: &Session, changes: &[Change]) -> anyhow::Result<()> {
+async fn apply(session: &Session, changes: &[Confirming]) -> anyhow::Result<()> {
     let signs = changes.iter().any(|change| change.confirmation == Some(Level::Dual));
     let username = if signs { session.username().await? } else { String::new() };
     let progress = output::progress("Writing", changes.len());
-    let write = async |change: &Change| {
+    let write = async |change: &Confirming| {
         let target = Target::of(&change.object, &session.catalog)?;
         // The UID makes the patch fail on a namesake that has taken the object's place.
         let metadata =
@@ -244,7 +265,7 @@ async fn apply(session: &Session, changes: &[Change]) -> anyhow::Result<()> {
     stream::iter(changes).map(write).buffer_unordered(CONCURRENT_CALLS).try_collect().await
 }
 
-fn with_way_out(error: anyhow::Error, object: &Object) -> anyhow::Error {
+pub fn with_way_out(error: anyhow::Error, object: &Object) -> anyhow::Error {
     match commands::make_room(object) {
         Some(command) => anyhow!("{error:#}. To make room for the confirmation, run: {command}"),
         None => error,
@@ -255,7 +276,7 @@ fn is_gone(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(|Refused(error)| status_code(error) == Some(404))
 }
 
-impl Change {
+impl Confirming {
     /// As a merge patch, where null removes.
     fn annotations(&self, username: &str, now: Timestamp) -> Value {
         match self.confirmation {
@@ -273,7 +294,7 @@ impl Change {
     }
 }
 
-fn summary(done: &[Change], revoke: bool) -> String {
+fn summary(done: &[Confirming], revoke: bool) -> String {
     let objects = done.iter().map(|change| &change.object.uid).collect::<HashSet<_>>().len();
     let counted = model::counted(objects, "object");
     match (objects, revoke) {
