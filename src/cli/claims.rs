@@ -46,17 +46,17 @@ impl<'a> Ownership<'a> {
     }
 }
 
-/// Whether the workload with this `spec` mounts `claim`, by its name or from a StatefulSet's template.
-pub fn mounts(workload: &Object, spec: &Value, claim: &Object) -> bool {
+/// Whether the workload of this name and `spec` mounts the claim of that name in its namespace, outright or from a
+/// StatefulSet's template.
+pub fn mounts(workload: &str, spec: &Value, claim: &str) -> bool {
     let pods = [spec, &spec["template"]["spec"], &spec["jobTemplate"]["spec"]["template"]["spec"]];
     let mut volumes = pods.into_iter().filter_map(|pod| pod["volumes"].as_array()).flatten();
     let is_from = |template: &Value| {
-        let stem = format!("{}-{}-", template["metadata"]["name"].as_str().unwrap_or_default(), workload.name());
-        claim.name().strip_prefix(&stem).is_some_and(|ordinal| ordinal.parse::<u32>().is_ok())
+        let stem = format!("{}-{workload}-", template["metadata"]["name"].as_str().unwrap_or_default());
+        claim.strip_prefix(&stem).is_some_and(|ordinal| ordinal.parse::<u32>().is_ok())
     };
-    claim.namespace() == workload.namespace()
-        && (volumes.any(|volume| volume["persistentVolumeClaim"]["claimName"] == claim.name())
-            || spec["volumeClaimTemplates"].as_array().into_iter().flatten().any(is_from))
+    volumes.any(|volume| volume["persistentVolumeClaim"]["claimName"] == claim)
+        || spec["volumeClaimTemplates"].as_array().into_iter().flatten().any(is_from)
 }
 
 /// A claim that is going, or that lives only as long as its Pod, is not worth a label.

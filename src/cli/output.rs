@@ -93,7 +93,8 @@ pub fn progress(doing: &'static str, steps: usize) -> ProgressBar {
 
 #[derive(Default)]
 struct Branch<'a> {
-    why: Option<&'a str>,
+    /// An object may be both protected and safeguarded.
+    why: Vec<&'a str>,
     children: BTreeMap<&'a Identity, Branch<'a>>,
 }
 
@@ -102,7 +103,7 @@ pub fn tree(blockers: &[Cause], omitted: usize) -> Vec<String> {
     let mut root = Branch::default();
     for blocker in blockers.iter().take(SHOWN) {
         let chain = blocker.via.iter().chain([&blocker.object]).skip(1);
-        chain.fold(&mut root, |branch, step| branch.children.entry(step).or_default()).why = Some(&blocker.message);
+        chain.fold(&mut root, |branch, step| branch.children.entry(step).or_default()).why.push(&blocker.message);
     }
     let mut lines = Vec::new();
     root.draw("", &mut lines);
@@ -114,11 +115,11 @@ pub fn tree(blockers: &[Cause], omitted: usize) -> Vec<String> {
 impl Branch<'_> {
     fn draw(&self, indent: &str, lines: &mut Vec<String>) {
         let stem = if self.children.is_empty() { "  " } else { "│ " };
-        lines.extend(self.why.map(|why| format!("{indent}{stem}{FAINT}{why}{FAINT:#}")));
+        lines.extend(self.why.iter().map(|why| format!("{indent}{stem}{FAINT}{why}{FAINT:#}")));
         for (position, (object, branch)) in self.children.iter().enumerate() {
             let (fork, below) =
                 if position + 1 == self.children.len() { ("└─", "   ") } else { ("├─", "│  ") };
-            let style = if branch.why.is_some() { STRONG } else { Style::new() };
+            let style = if branch.why.is_empty() { Style::new() } else { STRONG };
             lines.push(format!("{indent}{fork} {style}{}{style:#}", identity(object)));
             branch.draw(&format!("{indent}{below}"), lines);
         }

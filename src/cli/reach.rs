@@ -1,6 +1,7 @@
 //! All that a deletion would take, protected or not. The server tells only what blocks it, so this is listed with
 //! the user's own rights.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
@@ -36,8 +37,12 @@ pub struct Reach {
     reason: Option<String>,
     #[serde(skip)]
     quoted_reason: Option<String>,
+    /// Those of what goes with the root.
+    reasons: Vec<ReachedReason>,
+    /// The largest first.
     volumes: Vec<ReachedVolume>,
     nodes: Vec<Identity>,
+    namespaces: Vec<Identity>,
     /// The objects with an operator's finalizer.
     finalized: Vec<Identity>,
     /// The UIDs of the rest.
@@ -47,6 +52,15 @@ pub struct Reach {
 
 fn count<S: Serializer>(uids: &[String], serializer: S) -> Result<S::Ok, S::Error> {
     uids.len().serialize(serializer)
+}
+
+#[derive(Serialize)]
+struct ReachedReason {
+    #[serde(flatten)]
+    object: Identity,
+    reason: String,
+    #[serde(skip)]
+    quoted: String,
 }
 
 /// Named by its claim, if that goes too.
@@ -124,6 +138,12 @@ impl Surroundings {
         };
         for object in taken.into_iter().filter(|object| !object.is_beyond_saving()) {
             let is_root = object.uid() == root.uid();
+            let reason = object.metadata.annotations.reason.clone().zip(wording::reason(object)).filter(|_| !is_root);
+            reach.reasons.extend(reason.map(|(reason, quoted)| ReachedReason {
+                object: object.as_ref().into(),
+                reason,
+                quoted,
+            }));
             let volume = self.volumes.get(object.uid()).or(object.volume.is_some().then_some(object));
             match object.claim() {
                 Some(claim) if uids.contains(claim.uid.as_str()) => {}
@@ -133,23 +153,28 @@ impl Surroundings {
                     retained: volume.and_then(|it| it.volume.as_ref()).is_some_and(|it| !it.erases),
                 }),
                 _ if object.is_node() && !is_root => reach.nodes.push(object.as_ref().into()),
+                _ if object.role() == Role::Namespace && !is_root => reach.namespaces.push(object.as_ref().into()),
                 _ if object.has_operators_finalizer() => reach.finalized.push(object.as_ref().into()),
                 _ => reach.others.extend((!is_root).then(|| object.uid().to_owned())),
             }
         }
+        reach.volumes.sort_by_key(|volume| Reverse(volume.bytes));
         reach
     }
 }
 
 impl Reach {
-    /// None for an object that goes alone. The count of the rest leaves out the objects with the `shown` UIDs.
+    /// None for an object that goes alone. The reasons and the count of the rest leave out the objects with the `shown` UIDs.
     pub fn lines(&self, shown: &HashSet<&str>) -> Vec<String> {
         let volumes: Loss = self.volumes.iter().map(|volume| Loss::of_volume(volume.bytes)).sum();
         let nodes = Loss { nodes: self.nodes.len(), ..Loss::default() };
         let finalized = Loss { finalized: self.finalized.len(), ..Loss::default() };
+        let namespaces = Loss { namespaces: self.namespaces.len(), ..Loss::default() };
+        let scattered = self.volumes.iter().any(|it| it.object.namespace != self.volumes[0].object.namespace);
         let groups = [
-            (volumes, abridged(self.volumes.iter().map(ReachedVolume::describe), SHOWN, ", ")),
+            (volumes, abridged(self.volumes.iter().map(|it| it.describe(scattered)), SHOWN, ", ")),
             (nodes, abridged(self.nodes.iter().map(|node| node.name.escape_debug()), SHOWN, ", ")),
+            (namespaces, abridged(self.namespaces.iter().map(|it| &it.name), SHOWN, ", ")),
             (finalized, abridged(self.finalized.iter().map(output::identity), SHOWN, ", ")),
         ];
         let groups = groups.into_iter().filter(|(loss, _)| !loss.is_empty());
@@ -158,13 +183,20 @@ impl Reach {
         taken.extend((others > 0).then(|| counted(others, "other object")));
 
         let reason = self.quoted_reason.as_ref().map(|text| format!("reason: {text}"));
-        reason.into_iter().chain(taken.into_iter().map(|line| format!("takes {line}"))).collect()
+        // `holdfast protect` gives an object and all its claims the same reason.
+        let mut said: HashSet<_> = self.quoted_reason.iter().collect();
+        let below = self.reasons.iter().filter(|it| !shown.contains(it.object.uid.as_str()) && said.insert(&it.quoted));
+        let below = below.map(|it| format!("reason of {}: {}", output::identity(&it.object), it.quoted));
+        let below: Vec<_> = abridged(below, SHOWN, "\n").lines().map(str::to_owned).collect();
+        reason.into_iter().chain(below).chain(taken.into_iter().map(|line| format!("takes {line}"))).collect()
     }
 }
 
 impl ReachedVolume {
-    fn describe(&self) -> String {
+    fn describe(&self, with_namespace: bool) -> String {
+        let place =
+            self.object.namespace.as_ref().filter(|_| with_namespace).map(|it| format!("{it}/")).unwrap_or_default();
         let retained = if self.retained { ", retained" } else { "" };
-        format!("{} ({}{retained})", self.object.name.escape_debug(), quantity::format(self.bytes))
+        format!("{place}{} ({}{retained})", self.object.name.escape_debug(), quantity::format(self.bytes))
     }
 }

@@ -63,7 +63,8 @@ pub(super) fn needs(policy: &Policy, review: &Review, deletion: Deletion, facts:
     let inside = root.doomed.iter().copied().chain(root.claim());
     let unlabelled = inside.filter(|it| selects && facts.graph.namespace_of(it).is_none());
     let namespaces = unlabelled.filter_map(|it| Some(Need::Namespace(it.namespace()?.to_owned())));
-    namespaces.chain(root.object.owners().filter(|it| !facts.graph.knows(&it.owner.uid)).map(Need::Owner)).collect()
+    let owners = facts.graph.lineage(root.object).into_iter().flat_map(Object::owners);
+    namespaces.chain(owners.filter(|it| !facts.graph.knows(&it.owner.uid)).map(Need::Owner)).collect()
 }
 
 pub(super) fn weigh(

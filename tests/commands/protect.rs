@@ -53,7 +53,10 @@ fn a_custom_resource_is_protected_with_the_claims_that_it_owns() {
     let run = |user: &Client, more: &[&str]| {
         user.holdfast(&[&["protect", name(&kind.crd), "-l", "app=shop", "-n", &ns], more].concat())
     };
-    mentions(&run(&alice, &["--dual"]).ok(), &["/orders-1", r#"{"example.com/database": "orders"}"#]);
+    mentions(
+        &run(&alice, &["--dual"]).ok(),
+        &["/orders-1", r#"{"example.com/database": "orders"}"#, r#"confirmation: "dual""#],
+    );
     assert_eq!(items(&run(&alice, &["-o", "json"]))[1]["protected"], "dual", "protecting again must not weaken");
 
     let failure = run(&alice, &["--remove", "--yes"]).failed();

@@ -19,7 +19,7 @@ fn a_namespace_shows_its_volumes_its_finalizers_the_rest_its_reason_and_the_clus
 
     let reach = format!(
         "  reason: \"the shop\"
-  takes 2 volumes, 101Gi: data (1Gi, retained), orders (100Gi)
+  takes 2 volumes, 101Gi: orders (100Gi), data (1Gi, retained)
   takes 1 object with a finalizer: Bucket {ns}/backups
   takes 2 other objects
 "
@@ -30,7 +30,7 @@ fn a_namespace_shows_its_volumes_its_finalizers_the_rest_its_reason_and_the_clus
     mentions(&alice.holdfast(&["confirm", "ns", &ns]).failed(), &[&cluster, &reach, "--yes"]);
 
     let reach = &items(&alice.holdfast(&["check", "ns", &ns, "-o", "json"]))[0]["reach"];
-    assert_eq!([&reach["volumes"][1]["bytes"], &reach["others"]], [&json!(100_u64 << 30), &json!(2)]);
+    assert_eq!([&reach["volumes"][0]["bytes"], &reach["others"]], [&json!(100_u64 << 30), &json!(2)]);
 }
 
 #[test]
@@ -42,4 +42,25 @@ fn a_pool_shows_its_nodes_unless_it_orphans_them() {
     mentions(&alice.holdfast(&["confirm", &target]).failed(), &[reach]);
     assert_eq!(alice.holdfast(&["check", &target]).ok(), format!("Pool workers: passes\n{reach}"));
     assert_eq!(alice.holdfast(&["check", &target, "--cascade=orphan"]).ok(), "Pool workers: passes\n");
+}
+
+#[test]
+fn an_owner_shows_its_namespaces_and_why_their_contents_matter() {
+    let sandbox = cluster();
+    let (alice, tenants) = (sandbox.alice(), Kind::cluster_scoped(&sandbox, "reach", "Tenant"));
+    let tenant = tenants.object("", "acme").create(&sandbox);
+    let [small, large] = ["small", "large"].map(|prefix| sandbox.namespace(prefix));
+    bound_volume(&sandbox, &small, "Delete");
+    claim(&large, "data").protected().with(annotation("holdfast.dev/reason", "the only copy")).create(&sandbox);
+    provision(&sandbox, &large, "data");
+    [&small, &large].into_iter().for_each(|ns| drop(alice.patch(&namespace(ns), owned_by(&[&tenant])).ok()));
+    wait_refused(&sandbox, &tenant);
+
+    let prompt = alice.holdfast(&["confirm", &tenants.target(&tenant), "--cascade"]).failed();
+    let lines = [
+        format!("reason of PersistentVolumeClaim {large}/data: \"the only copy\""),
+        format!("takes 2 volumes, 101Gi: {large}/data (100Gi), {small}/data (1Gi)"),
+        format!("takes 2 namespaces: {large}, {small}"),
+    ];
+    mentions(&prompt, &lines.each_ref().map(String::as_str));
 }

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use super::{fails_in_one_line, items};
 use crate::admission::world::*;
 use crate::safeguards::{Kind, finalized, pool, provision, stateful_set};
-use crate::sandbox::{Helm, Launch, Sandbox, eventually, parse_yaml};
+use crate::sandbox::{Helm, Launch, Sandbox, eventually, object, parse_yaml};
 
 #[test]
 fn a_reader_sees_what_is_at_risk_before_holdfast_is_installed_and_the_printed_values_cover_it() {
@@ -67,4 +67,22 @@ fn a_reader_sees_what_is_at_risk_before_holdfast_is_installed_and_the_printed_va
     let data = found.iter().find(|item| item["finding"] == "data").unwrap();
     assert_eq!([&data["name"], &data["coveredBy"]], ["db", "protection"]);
     assert!(found.iter().all(|item| item["kind"] != "Pool"), "{found:?}");
+}
+
+#[test]
+fn a_protected_deployment_is_false_comfort_until_the_claim_that_it_mounts_is_protected() {
+    let sandbox = cluster();
+    let (alice, ns) = (sandbox.alice(), sandbox.namespace("mounted"));
+    bound_volume(&sandbox, &ns, "Delete");
+    let labels = json!({"app": "db"});
+    let pod = pod_spec().with(json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}));
+    let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+    object("apps/v1", "Deployment", &ns, "db").with(json!({"spec": spec})).protected().create(&sandbox);
+
+    let scan = || alice.holdfast(&["scan", "-n", &ns]).ok();
+    let before = scan();
+    mentions(&before, &[&format!("Deployment {ns}/db is protected, but not its 1 claim")]);
+    assert!(before.ends_with("  holdfast scan -A\n"), "{before}");
+    alice.holdfast(&["protect", "deploy/db", "-n", &ns]).ok();
+    assert!(!scan().contains("but not its"));
 }

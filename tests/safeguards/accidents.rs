@@ -121,3 +121,46 @@ fn the_lines_of_a_denial_confirm_both_a_safeguard_and_what_is_protected_under_it
     paste(&sandbox.alice(), &refused(sandbox.alice().delete(&namespace(&ns)), &["1 volume", "1 protected object"]));
     sandbox.alice().delete(&namespace(&ns)).ok();
 }
+
+#[test]
+fn check_and_confirm_tell_of_both_a_safeguard_and_protection() {
+    let sandbox = guarded();
+    let (alice, queues) = (sandbox.alice(), Kind::cluster_scoped(&sandbox, "gardened", "Queue"));
+    alice.patch(&queues.crd, label("gardener.cloud/deletion-protected", Some("true"))).ok();
+    let queue = queues.object("", "orders").protected().create(&sandbox);
+    let run = |words: &[&str]| alice.holdfast(&[words, &["crd", name(&queues.crd)]].concat());
+    mentions(&run(&["check"]).stdout, &["Gardener's deletion protection", "safeguard crds-in-use", "Queue orders"]);
+
+    mentions(&run(&["confirm", "--yes"]).stderr, &["still be refused for 1 protected object", "--cascade"]);
+    alice.confirm(&queue);
+    alice.delete(&queues.crd).ok();
+}
+
+#[test]
+fn an_operator_may_clear_up_anywhere_under_a_confirmed_root() {
+    let sandbox = guarded();
+    let ns = sandbox.namespace("cleared");
+    let [tenants, projects] = ["Tenant", "Project"].map(|kind| Kind::cluster_scoped(&sandbox, "cleared", kind));
+    let tenant = finalized(tenants.object("", "acme")).create(&sandbox);
+    let project = projects.object("", "shop").owned_by(&[&tenant]).create(&sandbox);
+    sandbox.admin().patch(&namespace(&ns), owned_by(&[&project])).ok();
+    bound_volume(&sandbox, &ns, "Retain");
+    wait_refused(&sandbox, &tenant);
+
+    refused_until_confirmed(&sandbox, &tenant, &tenants.target(&tenant), "owners-of-infrastructure", &["1 volume"]);
+    sandbox.bob().delete(&namespace(&ns)).ok();
+}
+
+#[test]
+fn an_uninstall_that_would_take_a_crd_in_use_deletes_nothing() {
+    let sandbox = guarded();
+    let (alice, ns) = (sandbox.alice(), sandbox.namespace("operator"));
+    let objects = [secret(&ns, "credentials"), Crd::new("operator.example.com/v1", "Queue", "queues").build()];
+    alice.helm(&["install", "queues", &chart(&sandbox, &ns, &objects), "-n", &ns]).ok();
+    object("operator.example.com/v1", "Queue", &ns, "orders").create(&sandbox);
+
+    alice.helm(&["uninstall", "queues", "-n", &ns]).failed();
+    objects.iter().for_each(|object| assert_untouched(&sandbox, object));
+    alice.holdfast(&["confirm", "crd", name(&objects[1]), "--yes"]).ok();
+    alice.helm(&["uninstall", "queues", "-n", &ns]).ok();
+}

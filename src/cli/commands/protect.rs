@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::confirm::ask;
+use super::confirm::{ask, with_way_out};
 use crate::cli::claims::{self, Ownership};
 use crate::cli::output::{self, Format};
 use crate::cli::reach::Surroundings;
@@ -72,11 +72,15 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
         anyhow::Ok(Arc::new(object))
     };
     let roots: Vec<_> = stream::iter(&targets).map(read).buffered(CONCURRENT_CALLS).try_collect().await?;
-    let (mut objects, later) = with_claims(&session, &roots).await?;
+    let (mut objects, mut later) = with_claims(&session, &roots).await?;
 
     let installed = installed::read(&session).await;
     let absent = matches!(installed, Ok(None));
     let policy = installed.ok().flatten().map(|it| it.policy).unwrap_or_default();
+    later.retain(|rule| !args.remove && policy.rules().iter().all(|installed| rule["name"] != *installed.name));
+    if args.dual {
+        later.iter_mut().for_each(|rule| rule["confirmation"] = "dual".into());
+    }
     let done = if args.remove {
         mention_rules(&session, &policy, &objects).await;
         objects.retain(|it| it.label(LABEL).is_some() || it.metadata.annotations.confirmation.is_some());
@@ -95,7 +99,17 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
         Format::Json => output::json(&done)?,
         Format::Text if args.remove && done.is_empty() => println!("Nothing has the label."),
         Format::Text if args.remove => println!("Removed the label from {}.", counted(done.len(), "object")),
-        Format::Text => print_protected(&done, &later)?,
+        Format::Text => print_protected(&done)?,
+    }
+    if !later.is_empty() {
+        let advice = "Claims that are created later need a rule. Add this to the rules in Holdfast's values:";
+        match args.output {
+            Format::Json => eprint!("{advice}\n\n{}", rules::as_values(&later)),
+            Format::Text => print!("\n{advice}\n\n{}", rules::as_values(&later)),
+        }
+    }
+    if !args.remove && roots.iter().any(|root| root.role() == Role::Namespace) {
+        output::note("A namespace's label does not protect what is in it from being deleted object by object.");
     }
     if !args.remove && (absent || policy.mode() == Mode::Warn) {
         let state = if absent { "is not installed" } else { "is in warn mode" };
@@ -121,7 +135,9 @@ async fn with_claims(session: &Session, roots: &[Arc<Object>]) -> anyhow::Result
         for workload in workloads {
             let spec = session.spec(&Target::of(&workload.as_ref().into(), &session.catalog)?).await;
             let spec = spec.with_context(|| format!("cannot tell which claims {workload} mounts"))?;
-            found.extend(all_claims.iter().filter(|it| claims::mounts(workload, &spec, it) && claims::is_lasting(it)));
+            let beside =
+                all_claims.iter().filter(|it| it.namespace() == workload.namespace() && claims::is_lasting(it));
+            found.extend(beside.filter(|it| claims::mounts(workload.name(), &spec, it.name())));
             specs.push(spec);
         }
         found.sort_by_key(|claim| (claim.namespace(), claim.name()));
@@ -161,15 +177,11 @@ async fn label(session: &Session, object: &Object, args: &Args) -> anyhow::Resul
     Ok(Relabelled { object: object.into(), protected: Some(value) })
 }
 
-fn print_protected(done: &[Relabelled], later: &[Value]) -> anyhow::Result<()> {
+fn print_protected(done: &[Relabelled]) -> anyhow::Result<()> {
     let row = |it: &Relabelled| {
         vec![format!("  {}", output::identity(&it.object)), format!("{LABEL}={}", it.protected.unwrap_or_default())]
     };
     print!("Protected {}:\n{}", counted(done.len(), "object"), output::table(done.iter().map(row))?);
-    if !later.is_empty() {
-        println!("\nClaims that are created later need a rule. Add this to the rules in Holdfast's values:\n");
-        print!("{}", rules::as_values(later));
-    }
     Ok(())
 }
 
@@ -233,7 +245,8 @@ async fn needs_confirming(session: &Session, object: &Object) -> anyhow::Result<
         Err(_) if is_dual(object) => (true, Vec::new()),
         Err(_) => {
             let value = confirmation::value(object.uid(), Timestamp::now());
-            (true, session.patch(&target, confirming(object, Some(value)), true).await?.1)
+            let tried = session.patch(&target, confirming(object, Some(value)), true).await;
+            (true, tried.map_err(|error| with_way_out(error, object))?.1)
         }
     };
     warnings.iter().filter(|warning| !causes::is_for_programs(warning)).for_each(output::warning);

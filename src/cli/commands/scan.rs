@@ -1,13 +1,15 @@
-//! `holdfast scan`: what one deletion could cost, and what covers it. It only lists, and needs no Holdfast.
+//! `holdfast scan`: what one deletion could cost, and what covers it. It only reads, and needs no Holdfast.
 
 use std::process::ExitCode;
 
 use anstream::print;
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 
 use crate::cli::scan::census::Census;
 use crate::cli::scan::{ranking, screen, values};
-use crate::cli::session::{self, Session};
+use crate::cli::session::{self, CONCURRENT_CALLS, Session};
+use crate::cli::target::Target;
 use crate::cli::{installed, listing, output, rules};
 use crate::cluster::discovery::Resource;
 use crate::guard::Policy;
@@ -72,6 +74,8 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
         output::warning(format_args!("left out, since you cannot list them: {left_out}"));
     }
 
+    read_mounts(&session, &mut census).await;
+
     let risks = ranking::rank(&census);
     let new_rules = values::rules(&census, &risks);
     match args.output {
@@ -93,4 +97,15 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A workload that the user may list but not get is left out.
+async fn read_mounts(session: &Session, census: &mut Census<'_>) {
+    let specs = stream::iter(census.workloads_to_read()).map(async |workload| {
+        Some((session.spec(&Target::of(&workload, &session.catalog).ok()?).await.ok()?, workload))
+    });
+    let mut specs = std::pin::pin!(specs.buffered(CONCURRENT_CALLS).filter_map(std::future::ready));
+    while let Some((spec, workload)) = specs.next().await {
+        census.note_mounts(&workload, &spec);
+    }
 }

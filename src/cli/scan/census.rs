@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
 
+use crate::cli::claims;
 use crate::cluster::discovery::Catalog;
 use crate::config::published;
 use crate::guard::safeguards::is_data;
@@ -31,12 +33,16 @@ pub struct Census<'a> {
     owners: HashMap<String, Identity>,
     /// By namespace and name.
     stateful_sets: HashMap<(String, String), Identity>,
+    /// Those that no controller made.
+    workloads: Vec<Identity>,
     /// The UIDs of the objects whose protection is enforced.
     pub protected: HashSet<String>,
-    /// How many objects have a protection that is not enforced.
-    pub unenforced: usize,
+    /// And of those whose protection is not.
+    pub unenforced: HashSet<String>,
     pub matched_rules: HashSet<String>,
     pub near_misses: Vec<(Identity, String)>,
+    /// The same for objects that have their labels from a template, by UID.
+    pub copied_near_misses: Vec<(String, String)>,
 
     pub namespaces: HashMap<String, (Identity, Labels)>,
     /// By namespace.
@@ -72,6 +78,8 @@ pub struct KindTally {
 
 pub struct SeenClaim {
     pub identity: Identity,
+    /// A protected workload that mounts it.
+    pub mounted_by: Option<Identity>,
     bound: bool,
     bytes: u64,
     age: SignedDuration,
@@ -96,10 +104,12 @@ impl<'a> Census<'a> {
             owner_of: HashMap::new(),
             owners: HashMap::new(),
             stateful_sets: HashMap::new(),
+            workloads: Vec::new(),
             protected: HashSet::new(),
-            unenforced: 0,
+            unenforced: HashSet::new(),
             matched_rules: HashSet::new(),
             near_misses: Vec::new(),
+            copied_near_misses: Vec::new(),
             namespaces: HashMap::new(),
             contents: HashMap::new(),
             kinds: BTreeMap::new(),
@@ -124,9 +134,15 @@ impl<'a> Census<'a> {
             if object.role() != Role::Volume {
                 self.count(&object, protected);
             }
-            self.near_misses.extend(near_miss(&object).filter(|_| !protected).map(|it| ((&object).into(), it)));
+            match near_miss(&object).filter(|_| !protected) {
+                Some(slip) if has_copied_labels(&object) => {
+                    self.copied_near_misses.push((object.uid().to_owned(), slip))
+                }
+                slip => self.near_misses.extend(slip.map(|slip| ((&object).into(), slip))),
+            }
         }
         let identity = || Identity::from(&object);
+        self.workloads.extend((claims::is_workload(&object) && !has_copied_labels(&object)).then(identity));
         match (object.role(), object.claim()) {
             (Role::Namespace, _) if in_scope => {
                 self.namespaces.insert(object.name().to_owned(), (identity(), object.metadata.labels.clone()));
@@ -137,7 +153,13 @@ impl<'a> Census<'a> {
             }
             (Role::Claim, _) => {
                 let (bound, bytes) = (object.bound_volume.is_some(), object.bytes);
-                self.claims.push(SeenClaim { identity: identity(), bound, bytes, age: object.age(self.now) });
+                self.claims.push(SeenClaim {
+                    identity: identity(),
+                    mounted_by: None,
+                    bound,
+                    bytes,
+                    age: object.age(self.now),
+                });
             }
             (Role::Volume, Some(claim)) => {
                 let (uid, erases) = (object.uid().to_owned(), object.erased_with().is_some());
@@ -194,7 +216,7 @@ impl<'a> Census<'a> {
         if enforced {
             self.protected.insert(object.uid().to_owned());
         } else if !protections.is_empty() && self.is_in_scope(object) {
-            self.unenforced += 1;
+            self.unenforced.insert(object.uid().to_owned());
         }
         enforced
     }
@@ -250,6 +272,26 @@ impl<'a> Census<'a> {
         }
     }
 
+    /// The topmost protected one of `object` and its owners.
+    pub fn protector<'c>(&'c self, object: &'c Identity) -> Option<&'c Identity> {
+        [object].into_iter().chain(self.ancestors(&object.uid)).filter(|it| self.protected.contains(&it.uid)).last()
+    }
+
+    /// The protected workloads that may mount an unprotected claim. Only their specs can tell.
+    pub fn workloads_to_read(&self) -> Vec<Identity> {
+        let exposed = self.claims.iter().filter(|claim| !self.protects(claim));
+        let namespaces: HashSet<_> = exposed.map(|claim| &claim.identity.namespace).collect();
+        let beside = self.workloads.iter().filter(|it| namespaces.contains(&it.namespace));
+        beside.filter(|it| self.protector(it).is_some()).cloned().collect()
+    }
+
+    pub fn note_mounts(&mut self, workload: &Identity, spec: &Value) {
+        let beside = self.claims.iter_mut().filter(|claim| claim.identity.namespace == workload.namespace);
+        for claim in beside.filter(|claim| claims::mounts(&workload.name, spec, &claim.identity.name)) {
+            claim.mounted_by = Some(workload.clone());
+        }
+    }
+
     /// The size and age of the volume that is erased with this claim.
     pub fn erased_with(&self, claim: &SeenClaim) -> Option<(u64, SignedDuration)> {
         // `Delete` is the default policy.
@@ -292,5 +334,9 @@ fn near_miss(object: &Object) -> Option<String> {
     let annotation = object.metadata.annotations.lookalike.as_ref();
     let annotation = annotation
         .filter(|key| *key != published::PROTECTION || object.resource.group != "admissionregistration.k8s.io");
-    as_label.or(annotation.map(|key| format!("{key} as an annotation, not a label")))
+    let is_ignored = object.resource.is("", "pods") && has_copied_labels(object);
+    let on_pods = object.label(LABEL).filter(|value| is_ignored && *value != "false");
+    as_label
+        .or(annotation.map(|key| format!("{key} as an annotation, not a label")))
+        .or(on_pods.map(|_| "the label only on its Pods, where it has no effect".to_owned()))
 }

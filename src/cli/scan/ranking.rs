@@ -103,8 +103,8 @@ fn kinds(census: &Census) -> Vec<Risk> {
 fn unprotected_claims(census: &Census) -> Vec<Risk> {
     let mut owners: BTreeMap<&Identity, usize> = BTreeMap::new();
     for claim in census.claims.iter().filter(|claim| !census.protects(claim)) {
-        if let Some(owner) = census.holders(&claim.identity).into_iter().rfind(|it| census.protected.contains(&it.uid))
-        {
+        let mut users = census.holders(&claim.identity).into_iter().take(1).chain(&claim.mounted_by);
+        if let Some(owner) = users.find_map(|it| census.protector(it)) {
             *owners.entry(owner).or_default() += 1;
         }
     }
@@ -115,12 +115,20 @@ fn unprotected_claims(census: &Census) -> Vec<Risk> {
     owners.into_iter().map(risk).collect()
 }
 
+/// A slip in a template is told once, of the topmost owner, and not of each Pod.
 fn near_misses(census: &Census) -> Vec<Risk> {
-    let risk = |(object, slip): &(Identity, String)| {
+    let mut slips: BTreeMap<_, _> = census.near_misses.iter().map(|(object, slip)| (object, slip)).collect();
+    let is_labelled = |it: &Identity| census.protected.contains(&it.uid) || census.unenforced.contains(&it.uid);
+    for (uid, slip) in census.copied_near_misses.iter().filter(|(uid, _)| !census.ancestors(uid).any(is_labelled)) {
+        if let Some(owner) = census.ancestors(uid).last() {
+            slips.entry(owner).or_insert(slip);
+        }
+    }
+    let risk = |(object, slip): (&Identity, &String)| {
         let message = format!("{} has {slip}", output::identity(object));
         Risk::false_comfort(Topic::NearMiss, Subject::Object(object.clone()), message)
     };
-    census.near_misses.iter().map(risk).collect()
+    slips.into_iter().map(risk).collect()
 }
 
 /// In one namespace, only a rule for resources that the cluster lacks is known to match nothing.
@@ -143,11 +151,11 @@ fn idle_rules(census: &Census) -> Vec<Risk> {
 }
 
 fn not_enforced(census: &Census) -> Vec<Risk> {
-    let objects = counted(census.unenforced, "object");
+    let objects = counted(census.unenforced.len(), "object");
     let message = match census.absent {
         true => format!("Holdfast is not installed, so the label on {objects} protects nothing"),
         false => format!("the protection of {objects} is in warn mode, and refuses nothing"),
     };
     let risk = Risk::false_comfort(Topic::NotEnforced, Subject::Installation {}, message);
-    Vec::from_iter((census.unenforced > 0).then_some(risk))
+    Vec::from_iter((!census.unenforced.is_empty()).then_some(risk))
 }

@@ -11,12 +11,17 @@ const WIDTH: usize = 100;
 const WIDEST_LOSS: usize = 44;
 const MOST_LOSSES: usize = 8;
 const MOST_COMFORTS: usize = 4;
+/// In lines.
+const MOST_STEPS: usize = 4;
 
 /// `has_rules` tells whether `-o values` would print any.
 pub fn draw(census: &Census, risks: &[Risk], has_rules: bool) -> anyhow::Result<String> {
     let (comforts, losses): (Vec<_>, Vec<_>) = risks.iter().partition(|risk| risk.is_false_comfort());
     let mut text = match &losses[..] {
-        [] => "No data, finalizers, CRDs in use or owners of Nodes were found.\n".to_owned(),
+        [] if census.scope.is_some() => {
+            "This namespace has no erasable data, finalizers or custom resources.\n".to_owned()
+        }
+        [] => "No erasable data, finalizers, CRDs in use or owners of Nodes were found.\n".to_owned(),
         _ => table(&pick(&losses, MOST_LOSSES, 2))? + &more(&losses, MOST_LOSSES, ""),
     };
     if !comforts.is_empty() {
@@ -114,9 +119,12 @@ fn next_steps(census: &Census, risks: &[Risk], has_rules: bool) -> Vec<String> {
     let scope = census.scope.map_or("-A".to_owned(), |name| format!("-n {name}"));
     steps.extend(has_rules.then(|| format!("holdfast scan {scope} -o values > holdfast-rules.yaml")));
     match census.scope {
-        _ if steps.len() > 3 => {}
-        Some(_) => steps.push("holdfast scan -A".to_owned()),
-        None => steps.push("holdfast list -A".to_owned()),
+        // One namespace is the default, and must not be taken for the whole cluster.
+        Some(_) => {
+            steps.truncate(MOST_STEPS - 1);
+            steps.push("holdfast scan -A".to_owned());
+        }
+        None => steps.extend(steps.is_empty().then(|| "holdfast list -A".to_owned())),
     }
     steps
 }

@@ -77,3 +77,18 @@ fn any_cluster_fits_the_screen_and_its_values_protect_its_data() {
         assert!(after.iter().all(|it| it.finding != Topic::Data || it.covered_by == Cover::Protection), "seed {seed}");
     }
 }
+
+#[test]
+fn a_slip_in_a_template_is_told_once_and_not_at_all_if_the_owner_is_protected() {
+    let told = |set: Object, key: &str| {
+        let pod = |path| object("pods", path).labelled(key, "true").controlled_by(&set);
+        let risks = scan("", &[pod("a/db-0"), pod("a/db-1"), set.clone()], ranking::rank);
+        Vec::from_iter(risks.into_iter().map(|risk| risk.message))
+    };
+    let set = object("statefulsets.apps", "a/db");
+    let mistyped = "Statefulset a/db has the label holdfast.dev/protect, not holdfast.dev/protected";
+    assert_eq!(told(set.clone(), "holdfast.dev/protect"), [mistyped]);
+    let misplaced = "Statefulset a/db has the label only on its Pods, where it has no effect";
+    assert_eq!(told(set.clone(), "holdfast.dev/protected"), [misplaced]);
+    assert_eq!(told(set.protected("true"), "holdfast.dev/protected"), [""; 0]);
+}
