@@ -81,6 +81,12 @@ impl<'a> Credentials<'a> {
         facts
     }
 
+    /// The confirmations that a deletion which has begun is waiting for.
+    pub async fn holding_up(&self, root: Object) -> Vec<(Arc<Object>, Level)> {
+        let facts = self.below(&root).await;
+        guard::holding_up(&self.policy, &Arc::new(root), &facts.graph, Timestamp::now())
+    }
+
     fn warn_of_gaps(&self, facts: &Facts) {
         if let Some(error) = &self.assumed {
             output::warning(format_args!("rules are left out, and the default confirmationTTL is assumed: {error:#}"));

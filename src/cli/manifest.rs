@@ -19,11 +19,29 @@ const STDIN: &str = "-";
 struct Directory {
     manifests: Vec<PathBuf>,
     unentered: Vec<PathBuf>,
+    kustomizations: Vec<PathBuf>,
     other_files: Vec<PathBuf>,
 }
 
+pub fn read(paths: &[PathBuf], recursive: bool) -> anyhow::Result<Vec<Manifest>> {
+    let (mut manifests, mut empty) = (Vec::new(), Vec::new());
+    for path in paths {
+        let found = read_path(path, recursive)?;
+        empty.extend(found.is_empty().then_some(path));
+        manifests.extend(found);
+    }
+    for path in empty {
+        let message = format!("{}: it names no objects", name(path));
+        let is_pipe = path == Path::new(STDIN) || !path.is_file() && !path.is_dir();
+        // An empty pipe most likely means that the command before it failed.
+        ensure!(!manifests.is_empty() && !is_pipe, message);
+        output::warning(message);
+    }
+    Ok(manifests)
+}
+
 /// Of a directory, as in kubectl: its YAML and JSON files, and those of its subdirectories only if `recursive`.
-pub fn read(path: &Path, recursive: bool) -> anyhow::Result<Vec<Manifest>> {
+fn read_path(path: &Path, recursive: bool) -> anyhow::Result<Vec<Manifest>> {
     let mut directory = Directory::default();
     if path.is_dir() {
         directory.enter(path, recursive)?;
@@ -35,8 +53,6 @@ pub fn read(path: &Path, recursive: bool) -> anyhow::Result<Vec<Manifest>> {
     for file in directory.manifests {
         manifests.extend(read_file(&file).with_context(|| name(&file))?);
     }
-    // An empty pipe most likely means that the command before it failed.
-    ensure!(!manifests.is_empty(), "{}: it names no objects", name(path));
     Ok(manifests)
 }
 
@@ -57,6 +73,7 @@ impl Directory {
                 true if entry.is_symlink() => self.other_files.push(entry),
                 true if recursive => self.enter(&entry, recursive)?,
                 true => self.unentered.push(entry),
+                false if is_manifest && is_for_kustomize(&entry) => self.kustomizations.push(entry),
                 false if is_manifest => self.manifests.push(entry),
                 false => self.other_files.push(entry),
             }
@@ -67,12 +84,20 @@ impl Directory {
     fn mention_skipped(&self) {
         let reasons = [
             (&self.unentered, "skipped subdirectories, which -R would read"),
+            (&self.kustomizations, "skipped what may rename objects (pipe kubectl kustomize into -f - instead)"),
             (&self.other_files, "skipped what is not a .yaml, .yml or .json file"),
         ];
         for (paths, reason) in reasons.into_iter().filter(|(paths, _)| !paths.is_empty()) {
             output::warning(format_args!("{reason}: {}", abridged(paths.iter().map(|it| name(it)), 5, ", ")));
         }
     }
+}
+
+/// Flux's Kustomization, which is an object, is often saved under the same name.
+fn is_for_kustomize(path: &Path) -> bool {
+    let is_object = |manifest: &Manifest| manifest.group != "kustomize.config.k8s.io";
+    path.file_stem().is_some_and(|stem| stem == "kustomization")
+        && !read_file(path).is_ok_and(|manifests| manifests.iter().any(is_object))
 }
 
 fn read_file(path: &Path) -> anyhow::Result<Vec<Manifest>> {

@@ -22,6 +22,8 @@ const FAINT: Style = Style::new().dimmed();
 
 /// The most objects that are spelled out for people. JSON has them all.
 pub const SHOWN: usize = 40;
+/// The columns that a table should fit.
+pub const WIDTH: usize = 100;
 /// Between the columns of a table.
 pub const PADDING: usize = 3;
 
@@ -78,7 +80,11 @@ pub fn short_type<'a>(catalog: &Catalog, resource: &'a str) -> &'a str {
 
 /// Aligned columns. Cells hold no tabs or line breaks.
 pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> anyhow::Result<String> {
-    let mut table = TabWriter::new(Vec::new()).padding(PADDING);
+    padded_table(rows, PADDING)
+}
+
+pub fn padded_table(rows: impl IntoIterator<Item = Vec<String>>, padding: usize) -> anyhow::Result<String> {
+    let mut table = TabWriter::new(Vec::new()).padding(padding);
     for row in rows {
         writeln!(table, "{}", row.join("\t"))?;
     }

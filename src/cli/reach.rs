@@ -77,7 +77,7 @@ struct ReachedVolume {
 pub async fn of_each(session: &Session, targets: &[&Target], propagation: Propagation) -> Vec<Option<Reach>> {
     let read = async |target: &&Target| session.get(target).await.ok().flatten().map(Arc::new);
     let roots: Vec<_> = stream::iter(targets).map(read).buffered(CONCURRENT_CALLS).collect().await;
-    let around = Surroundings::of(session, roots.iter().flatten()).await;
+    let around = Surroundings::of(session, roots.iter().flatten(), true).await;
 
     let unread = targets.iter().zip(&roots).filter(|(_, root)| root.is_none()).map(|(target, _)| target.to_string());
     let left_out: Vec<_> = unread.chain(around.left_out.clone()).collect();
@@ -92,7 +92,8 @@ pub async fn of_each(session: &Session, targets: &[&Target], propagation: Propag
 
 impl Surroundings {
     /// A namespaced object owns only what is in its namespace. A cluster-scoped one may own anything.
-    pub async fn of<'a>(session: &Session, roots: impl IntoIterator<Item = &'a Arc<Object>>) -> Self {
+    /// PersistentVolumes, which a tenant may not list, are read only if `volumes` is set.
+    pub async fn of<'a>(session: &Session, roots: impl IntoIterator<Item = &'a Arc<Object>>, volumes: bool) -> Self {
         let roots: Vec<_> = roots.into_iter().filter(|root| root.role() != Role::Volume).collect();
         let place = |root: &&'a Arc<Object>| (root.role() == Role::Namespace).then(|| root.name()).or(root.namespace());
         let places: BTreeSet<_> = roots.iter().map(place).collect();
@@ -102,7 +103,7 @@ impl Surroundings {
         if roots.is_empty() {
             return around;
         }
-        let beyond = |role| role == Role::Volume || !outside.is_empty();
+        let beyond = |role| if role == Role::Volume { volumes } else { !outside.is_empty() };
         unread.extend(
             listing::each(session, None, |it| !it.namespaced && beyond(Role::of(&it.name)), |it| around.add(it)).await,
         );
@@ -164,7 +165,7 @@ impl Surroundings {
 }
 
 impl Reach {
-    /// None for an object that goes alone. The reasons and the count of the rest leave out the objects with the `shown` UIDs.
+    /// None for an object that goes alone. The reasons and the count of the rest leave out the UIDs in `shown`.
     pub fn lines(&self, shown: &HashSet<&str>) -> Vec<String> {
         let volumes: Loss = self.volumes.iter().map(|volume| Loss::of_volume(volume.bytes)).sum();
         let nodes = Loss { nodes: self.nodes.len(), ..Loss::default() };

@@ -60,8 +60,7 @@ impl Args {
         if self.files.is_empty() {
             return split_names(&self.objects).map(Selection::Named);
         }
-        let files: anyhow::Result<Vec<_>> = self.files.iter().map(|it| manifest::read(it, self.recursive)).collect();
-        Ok(Selection::Manifests(files?.into_iter().flatten().collect()))
+        manifest::read(&self.files, self.recursive).map(Selection::Manifests)
     }
 }
 
@@ -73,15 +72,16 @@ impl Selection {
         match self {
             Self::Named(names) => {
                 for (typed, name) in names {
-                    targets.push(Ok(Target::new(resource(catalog, typed)?, namespace, name.clone())));
+                    for typed in typed.split(',') {
+                        targets.push(Ok(Target::new(resource(catalog, typed)?, namespace, name.clone())));
+                    }
                 }
             }
             Self::Labelled { types, selector } => {
                 session.require_namespace_name()?;
-                for typed in types.split(',') {
-                    let resource = resource(catalog, typed)?;
+                for resource in resources(catalog, types)? {
                     let listed = session.reader(resource).list(Some(namespace), Some(selector)).await;
-                    let listed = listed.map_err(|error| anyhow!("cannot list {typed}: {}", describe(&error)))?;
+                    let listed = listed.map_err(|it| anyhow!("cannot list {}: {}", resource.name, describe(&it)))?;
                     targets.extend(listed.iter().map(|it| Ok(Target::new(resource, namespace, it.name().to_owned()))));
                 }
             }
@@ -134,6 +134,18 @@ impl Selection {
 
 fn resource<'a>(catalog: &'a Catalog, typed: &str) -> anyhow::Result<&'a Arc<Resource>> {
     catalog.resolve(typed).with_context(|| format!("the cluster has no resource type {typed:?}"))
+}
+
+/// Reads `TYPE[,TYPE...]`, where a type may also be a category such as `all`.
+fn resources<'a>(catalog: &'a Catalog, types: &str) -> anyhow::Result<Vec<&'a Arc<Resource>>> {
+    let mut all = Vec::new();
+    for typed in types.split(',') {
+        match catalog.in_category(typed) {
+            members if members.is_empty() => all.push(resource(catalog, typed)?),
+            members => all.extend(members),
+        }
+    }
+    Ok(all)
 }
 
 fn in_cluster(manifest: &Manifest, session: &Session) -> Result<Target, Unserved> {

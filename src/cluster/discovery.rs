@@ -1,6 +1,6 @@
 //! The resources that a cluster serves, from aggregated discovery: two calls, however many CRDs there are.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use kube::Client;
@@ -72,6 +72,7 @@ pub struct Catalog {
     by_name: HashMap<GroupResource, (Arc<Resource>, Vec<String>)>,
     /// By group, then by kind.
     by_kind: HashMap<String, HashMap<String, Arc<Resource>>>,
+    by_category: HashMap<String, HashSet<GroupResource>>,
 }
 
 impl Catalog {
@@ -109,6 +110,12 @@ impl Catalog {
         self.by_kind.get(group)?.get(kind)
     }
 
+    /// The resources that a word such as `all` stands for.
+    pub fn in_category(&self, category: &str) -> Vec<&Arc<Resource>> {
+        let Some(names) = self.by_category.get(category) else { return Vec::new() };
+        self.resources.iter().filter(|resource| names.contains(&resource.name)).collect()
+    }
+
     /// Reads a type as kubectl does: a plural, singular, kind or short name, then `.group` or `.version.group`.
     pub fn resolve(&self, typed: &str) -> Option<&Arc<Resource>> {
         let typed = typed.to_lowercase();
@@ -132,6 +139,7 @@ fn is_version(text: &str) -> bool {
 impl FromIterator<APIGroupDiscovery> for Catalog {
     fn from_iter<I: IntoIterator<Item = APIGroupDiscovery>>(groups: I) -> Self {
         let (mut resources, mut unavailable) = (Vec::new(), Vec::new());
+        let mut by_category: HashMap<_, HashSet<_>> = HashMap::new();
         for APIGroupDiscovery { metadata, versions } in groups {
             let group = metadata.and_then(|metadata| metadata.name).unwrap_or_default();
             for served in versions {
@@ -139,10 +147,16 @@ impl FromIterator<APIGroupDiscovery> for Catalog {
                 if served.freshness.as_deref() == Some("Stale") {
                     unavailable.push(format!("{group}/{version}"));
                 }
-                let found = served.resources.into_iter().filter_map(|it| Resource::discovered(&group, &version, it));
-                resources.extend(found);
+                for mut found in served.resources {
+                    let categories = std::mem::take(&mut found.categories);
+                    let Some(resource) = Resource::discovered(&group, &version, found) else { continue };
+                    for category in categories {
+                        by_category.entry(category).or_default().insert(resource.name.clone());
+                    }
+                    resources.push(resource);
+                }
             }
         }
-        Self { unavailable, ..Self::of(resources) }
+        Self { unavailable, by_category, ..Self::of(resources) }
     }
 }

@@ -51,6 +51,11 @@ impl GroupResource {
         api_version.split_once('/').map_or("", |(group, _)| group)
     }
 
+    /// Kubernetes asks no webhook about its own admission settings, so nothing can protect them.
+    pub fn escapes_admission(&self) -> bool {
+        self.group == "admissionregistration.k8s.io"
+    }
+
     pub fn is(&self, group: &str, plural: &str) -> bool {
         self.plural == plural && self.group == group
     }

@@ -113,6 +113,8 @@ fn a_cascade_frees_a_namespace_that_is_stuck_on_a_claim_whose_volume_is_protecte
     let (alice, (ns, volume, claim)) = (sandbox.alice(), with_protected_volume(&sandbox, "stuck-claim"));
     alice.impersonate("break-glass", &["developers"]).delete(&namespace(&ns)).ok();
     wait_denied_to(&sandbox, "namespace-controller", &claim);
+    let told = [format!("confirmation of PersistentVolume {ns}"), format!("confirm namespaces/{ns} --cascade")];
+    mentions(&alice.holdfast(&["check", "ns", &ns]).stderr, &told.each_ref().map(String::as_str));
     let confirmed = alice.holdfast(&["confirm", "ns", &ns, "--cascade", "--yes", "-o", "json"]);
     assert_eq!(Vec::from_iter(items(&confirmed).iter().map(|it| &it["uid"])), [&volume["metadata"]["uid"]]);
     wait_gone(&sandbox, &namespace(&ns));

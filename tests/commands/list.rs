@@ -1,9 +1,9 @@
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::items;
 use crate::admission::world::*;
-use crate::sandbox::{eventually, object};
+use crate::sandbox::{Sandbox, eventually, object};
 
 #[test]
 fn it_shows_labels_and_rules_with_the_state_of_each_confirmation() {
@@ -34,14 +34,18 @@ fn it_shows_labels_and_rules_with_the_state_of_each_confirmation() {
 
 #[test]
 fn ordinary_names_fit_100_columns() {
-    let sandbox = cluster();
-    let (alice, ns) = (sandbox.alice(), sandbox.namespace("payments-production"));
-    alice.patch(&namespace(&ns), label("env", Some("prod"))).ok();
-    let data = claim(&ns, "data-payments-postgresql-primary-0").labelled(LABEL, "dual").create(&sandbox);
+    let rules =
+        json!([{"name": "production", "resources": ["secrets"], "objectSelector": {"matchLabels": {"a": "b"}}}]);
+    let sandbox = Sandbox::start(json!({"protection": {"rules": rules}}));
+    let (alice, ns) = (sandbox.alice(), "payments-production");
+    namespace(ns).create(&sandbox);
+    let data = claim(ns, "data-payments-postgresql-primary-0").labelled(LABEL, "dual").create(&sandbox);
     alice.patch(&data, signed_confirmation(&data, "alice")).ok();
-    secret(&ns, "payments-postgresql-credentials").create(&sandbox);
-    let table = alice.holdfast(&["list", "-n", &ns]).ok();
-    assert!(table.lines().count() == 3 && table.lines().all(|line| line.len() <= 100), "{table}");
+    secret(ns, "payments-postgresql-credentials").labelled("a", "b").create(&sandbox);
+    for scope in [["-n", ns].as_slice(), &["-A"]] {
+        let table = alice.holdfast(&[&["list"], scope].concat()).ok();
+        assert!(table.lines().count() == 3 && table.lines().all(|line| line.len() <= 100), "{table}");
+    }
 }
 
 #[test]

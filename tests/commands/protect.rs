@@ -110,3 +110,47 @@ fn it_writes_no_label_that_would_protect_nothing() {
     fails_in_one_line(alice.holdfast(&["protect", "endpoints/web", "-n", &ns]), "ignores the label");
     fails_in_one_line(alice.holdfast(&["protect", "cm/absent", "-n", &ns]), "not found");
 }
+
+#[test]
+fn what_cannot_take_the_label_does_not_stop_the_rest_and_a_selector_passes_over_pods() {
+    let sandbox = cluster();
+    let (alice, ns) = (sandbox.alice(), sandbox.namespace("rest"));
+    alice.kubectl(&["create", "deployment", "web", "--image=none", "-n", &ns]).ok();
+    object("v1", "Endpoints", &ns, "web").create(&sandbox);
+    eventually("it has a Pod", || alice.list("v1", "Pod", &ns).len() == 1);
+    let run = |words: &[&str]| alice.holdfast(&[&["protect", "-n", &ns, "-o", "json"], words].concat());
+
+    let partly = run(&["endpoints/web", "deploy/web"]);
+    assert_eq!((partly.code, names(&partly)), (2, vec!["web".to_owned()]));
+    mentions(&partly.stderr, &["ignores the label on Endpoints"]);
+    let selected = run(&["all", "-l", "app=web"]);
+    assert_eq!((selected.code, names(&selected)), (0, vec!["web".to_owned()]));
+    mentions(&run(&["pods", "-l", "app=web"]).failed(), &["ignores the label on Pod"]);
+}
+
+#[test]
+fn the_rules_for_an_operators_object_and_its_stateful_set_of_the_same_name_install() {
+    let sandbox = cluster();
+    let (alice, ns) = (sandbox.alice(), sandbox.namespace("namesakes"));
+    let kind = Kind::namespaced(&sandbox, "namesakes", "Database");
+    let database = kind.object(&ns, "db").create(&sandbox);
+    stateful_set(&ns, "db", 0).owned_by(&[&database]).create(&sandbox);
+    let text = alice.holdfast(&["protect", &kind.target(&database), "sts/db", "-n", &ns]).ok();
+    let values = parse_yaml(&text[text.find("protection:").unwrap()..]).remove(0);
+    assert_eq!(values["protection"]["rules"].as_array().unwrap().len(), 1, "{text}");
+    render(Helm::V4, &values).unwrap();
+}
+
+#[test]
+fn a_tenant_is_not_warned_about_volumes() {
+    let sandbox = cluster();
+    let (guest, ns) = (sandbox.guest(), sandbox.namespace("own"));
+    let map = config_map(&ns, "data").create(&sandbox);
+    sandbox
+        .admin()
+        .kubectl(&["create", "rolebinding", "own", "--clusterrole=cluster-admin", "--user=guest", "-n", &ns])
+        .ok();
+    eventually("the guest may read", || guest.get(&map).is_ok());
+    let output = guest.holdfast(&["protect", "cm/data", "-n", &ns]);
+    assert_eq!((output.code, &*output.stderr), (0, ""));
+}

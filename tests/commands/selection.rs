@@ -91,11 +91,14 @@ fn a_selector_picks_objects_of_several_types() {
     assert_eq!(column(&run(&["check", "cm,secret", "-l", "app=shop"]), "verdict"), ["refused"; 2]);
     assert_eq!(column(&run(&["confirm", "cm,secret", "-l", "app in (shop)", "--yes"]), "name"), ["a", "b"]);
     run(&["check", "cm,secret", "-l", "app=shop"]).ok();
+    object("v1", "Pod", &ns, "a").labelled("app", "shop").with(json!({"spec": pod_spec()})).create(&sandbox);
+    assert_eq!(column(&run(&["check", "all,cm", "-l", "app=shop"]), "kind"), ["Pod", "ConfigMap"]);
+    assert_eq!(column(&run(&["check", "pod,cm", "a"]), "kind"), ["Pod", "ConfigMap"]);
     run(&["check", "cm", "-l", "app=shpo", "--ignore-not-found"]).ok();
     for command in ["check", "confirm"] {
         fails_in_one_line(run(&[command, "cm", "-l", "app=shpo"]), "match \"app=shpo\"");
         fails_in_one_line(run(&[command, "cm", "-l", ""]), "is empty");
-        fails_in_one_line(run(&[command, "cm", "-l", "app in"]), "cannot list cm");
+        fails_in_one_line(run(&[command, "cm", "-l", "app in"]), "cannot list configmaps");
         fails_in_one_line(run(&[command, "cm/a", "-l", "app=shop"]), "no names");
     }
 }
@@ -103,4 +106,26 @@ fn a_selector_picks_objects_of_several_types() {
 #[test]
 fn a_namespace_that_does_not_exist_is_not_called_empty() {
     fails_in_one_line(cluster().alice().holdfast(&["list", "-n", "shpo"]), "namespace \"shpo\" not found");
+}
+
+#[test]
+fn a_kustomization_or_an_empty_file_does_not_stop_the_rest() {
+    let sandbox = cluster();
+    let (alice, ns) = (sandbox.alice(), sandbox.namespace("gitops"));
+    let map = config_map(&ns, "data").create(&sandbox).to_string().into_bytes();
+    let files = [
+        ("base/kustomization.yaml", b"resources: [map.yaml]".to_vec()),
+        ("base/map.yaml", map),
+        ("empty.yaml", b"# nothing yet".to_vec()),
+        ("flux/kustomization.yaml", config_map(&ns, "an-object").create(&sandbox).to_string().into_bytes()),
+    ];
+    let root = directory(&sandbox, &ns, &files);
+    let [root, empty] = [root.clone(), root.join("empty.yaml")].map(|path| path.to_str().unwrap().to_owned());
+
+    let checked = alice.holdfast(&["check", "-R", "-f", &root, "-f", &empty, "-o", "json"]);
+    assert_eq!((checked.code, column(&checked, "name")), (0, vec![json!("data"), json!("an-object")]));
+    mentions(&checked.stderr, &["kubectl kustomize", "base/kustomization.yaml", "empty.yaml: it names no objects"]);
+    fails_in_one_line(alice.holdfast(&["check", "-f", &empty]), "names no objects");
+    let piped = alice.command("holdfast", &["check", "-f", &format!("{root}/flux"), "-f", "-"]).stdin(Vec::new()).run();
+    fails_in_one_line(piped, "standard input: it names no objects");
 }

@@ -1,5 +1,6 @@
 //! `holdfast check`: would this deletion pass? It holds no policy: it asks the server, with a dry run.
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anstream::println;
@@ -8,14 +9,16 @@ use kube::api::PropagationPolicy;
 use kube::core::Status;
 use serde::Serialize;
 
+use crate::cli::credentials::Credentials;
 use crate::cli::output::{self, BAD, DOUBTFUL, Format, GOOD, SHOWN};
 use crate::cli::reach::{self, Reach};
 use crate::cli::selection::{self, Unserved};
 use crate::cli::session::{self, Session};
 use crate::cli::target::Target;
-use crate::model;
+use crate::model::{self, Object, Role};
 use crate::report::causes::{self, Cause, UninstallCause};
-use crate::report::wording;
+use crate::report::prose::abridged;
+use crate::report::{commands, wording};
 
 /// Each check of a namespace has the server list every resource, so few run at once.
 const CONCURRENT_CHECKS: usize = 4;
@@ -83,6 +86,9 @@ pub struct Checked {
     pub warnings: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reach: Option<Reach>,
+    /// The object, if its deletion has begun.
+    #[serde(skip)]
+    terminating: Option<Object>,
 }
 
 pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode> {
@@ -101,6 +107,9 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
     let mut checked: Vec<_> = checks.buffered(CONCURRENT_CHECKS).inspect(|_| progress.inc(1)).collect().await;
     drop(progress);
     add_reach(&session, &targets, &mut checked, args.cascade).await;
+    for checked in &mut checked {
+        checked.warn_if_stuck(&session).await;
+    }
     for missing in checked.iter_mut().filter(|it| args.ignore_not_found && it.verdict == Verdict::NotFound) {
         missing.verdict = Verdict::Passes;
     }
@@ -152,15 +161,18 @@ pub async fn check(session: &Session, target: &Target, propagation: CascadeFlag)
     checked.warnings = warnings;
     match reply.body {
         Ok(_) if !marks.is_empty() => checked.verdict = Verdict::Passes,
-        Ok(_) if session.get(target).await.is_ok_and(|found| found.is_some_and(|it| it.is_terminating())) => {
-            (checked.verdict, checked.message) = (Verdict::Passes, "it is being deleted already".to_owned());
-        }
-        Ok(_) => {
-            checked.verdict = Verdict::Unreviewed;
-            checked.message = "Holdfast did not review the request: it is not installed or is down, \
-                you are exempt, or this kind is not sent to it"
-                .to_owned();
-        }
+        Ok(_) => match session.get(target).await {
+            Ok(Some(root)) if root.is_terminating() => {
+                (checked.verdict, checked.message) = (Verdict::Passes, "it is being deleted already".to_owned());
+                checked.terminating = Some(root);
+            }
+            _ => {
+                checked.verdict = Verdict::Unreviewed;
+                checked.message = "Holdfast did not review the request: it is not installed or is down, \
+                    you are exempt, or this kind is not sent to it"
+                    .to_owned();
+            }
+        },
         Err(status) => checked.read_failure(*status),
     }
     checked
@@ -175,6 +187,19 @@ impl Checked {
             verdict: if unserved.api_is_down { Verdict::Error } else { Verdict::NotFound },
             message: unserved.message(),
             ..Self::default()
+        }
+    }
+
+    /// A namespace, or an owner that is deleted in the foreground, stays for as long as something in it is refused.
+    async fn warn_if_stuck(&mut self, session: &Session) {
+        let waits = |root: &Object| root.role() == Role::Namespace || root.has_finalizer("foregroundDeletion");
+        let Some(root) = self.terminating.take().filter(waits) else { return };
+        let command = format!("holdfast confirm {} --cascade", commands::target(&root));
+        let needed = Credentials::of(session).await.holding_up(root).await;
+        let objects: BTreeSet<_> = needed.iter().map(|(object, _)| object.to_string()).collect();
+        if !objects.is_empty() {
+            let objects = abridged(objects, 5, ", ");
+            self.warnings.push(format!("its deletion waits for a confirmation of {objects}. To go on: {command}"));
         }
     }
 

@@ -22,7 +22,7 @@ use crate::cli::session::{self, CONCURRENT_CALLS, Refused, Session};
 use crate::cli::target::Target;
 use crate::cli::{reach, selection};
 use crate::cluster::client::status_code;
-use crate::guard::{self, confirmation, gardener};
+use crate::guard::{confirmation, gardener};
 use crate::model::{self, Annotations, Level, Object, Problem};
 use crate::report::causes::{self, Identity};
 use crate::report::commands;
@@ -165,9 +165,7 @@ async fn blocking(session: &Session, target: &Target, complete: &mut bool) -> an
     if let Ok(Some(root)) = session.get(target).await
         && root.is_terminating()
     {
-        let credentials = Credentials::of(session).await;
-        let facts = credentials.below(&root).await;
-        let needed = guard::holding_up(&credentials.policy, &Arc::new(root), &facts.graph, Timestamp::now());
+        let needed = Credentials::of(session).await.holding_up(root).await;
         let dual: Vec<_> = needed.iter().filter(|(_, level)| *level == Level::Dual).map(|(object, _)| object).collect();
         if !dual.is_empty() {
             output::note(format_args!(
@@ -272,7 +270,7 @@ pub fn with_way_out(error: anyhow::Error, object: &Object) -> anyhow::Error {
     }
 }
 
-fn is_gone(error: &anyhow::Error) -> bool {
+pub fn is_gone(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(|Refused(error)| status_code(error) == Some(404))
 }
 

@@ -92,15 +92,26 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
             output::note("Nothing is protected. To see what is at risk: holdfast scan -A")
         }
         (Format::Text, _) => {
-            let has_modes = rows.iter().any(|row| !matches!(row.enforcement, Enforcement::Enforce));
-            let shown = [args.all_namespaces, true, true, true, has_modes, true];
-            let heading = ["NAMESPACE", "NAME", "RULE", "NEEDS", "MODE", "STATE"].map(str::to_owned);
-            let lines = [heading].into_iter().chain(rows.iter().map(|row| row.cells(&session.catalog, now)));
-            let pick = |cells: [String; 6]| cells.into_iter().zip(shown).filter_map(|(it, shown)| shown.then_some(it));
-            print!("{}", output::table(lines.map(|cells| pick(cells).collect()))?);
+            let draw = |brief| table(&rows, &session.catalog, args.all_namespaces, brief, now);
+            let full = draw(false)?;
+            print!(
+                "{}",
+                if full.lines().all(|line| line.chars().count() <= output::WIDTH) { full } else { draw(true)? }
+            );
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A `brief` table leaves out who confirmed, and the column of rules if the label is all that there is.
+fn table(rows: &[Row], catalog: &Catalog, namespaces: bool, brief: bool, now: Timestamp) -> anyhow::Result<String> {
+    let has_modes = rows.iter().any(|row| !matches!(row.enforcement, Enforcement::Enforce));
+    let has_rules = !brief || rows.iter().any(|row| row.rule != LABEL);
+    let shown = [namespaces, true, has_rules, true, has_modes, true];
+    let heading = ["NAMESPACE", "NAME", "RULE", "NEEDS", "MODE", "STATE"].map(str::to_owned);
+    let lines = [heading].into_iter().chain(rows.iter().map(|row| row.cells(catalog, brief, now)));
+    let pick = |cells: [String; 6]| cells.into_iter().zip(shown).filter_map(|(it, shown)| shown.then_some(it));
+    output::padded_table(lines.map(|cells| pick(cells).collect()), if brief { 2 } else { output::PADDING })
 }
 
 /// The groups that other API servers serve, as far as the user may see.
@@ -138,7 +149,7 @@ impl Row {
             confirmed_by: given.filter(|_| protection.level == Level::Dual).and(annotations.confirmed_by.clone()),
             confirmed_until: given.and_then(|given| given.checked_add(ttl).ok()),
             enforcement: match protection.mode {
-                _ if object.resource.group == "admissionregistration.k8s.io" => Enforcement::Unenforceable,
+                _ if object.resource.escapes_admission() => Enforcement::Unenforceable,
                 _ if aggregated.contains(&object.resource.group) => Enforcement::MaybeUnenforceable,
                 _ if credentials.assumed.is_some() => Enforcement::Unknown,
                 Mode::Enforce => Enforcement::Enforce,
@@ -148,9 +159,9 @@ impl Row {
         }
     }
 
-    fn cells(&self, catalog: &Catalog, now: Timestamp) -> [String; 6] {
+    fn cells(&self, catalog: &Catalog, brief: bool, now: Timestamp) -> [String; 6] {
         let left = self.confirmed_until.map(|until| (until.duration_since(now).as_secs() + 30) / 60);
-        let state = match (left, &self.confirmed_by) {
+        let state = match (left, self.confirmed_by.as_ref().filter(|_| !brief)) {
             (Some(minutes), Some(user)) if self.state == "confirmed" => {
                 format!("confirmed by {}, {minutes}m", user.escape_debug())
             }

@@ -1,6 +1,6 @@
 //! `holdfast protect`: labels objects and their claims, or takes the label off.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -11,16 +11,17 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::confirm::{ask, with_way_out};
+use super::confirm::{ask, is_gone, with_way_out};
 use crate::cli::claims::{self, Ownership};
 use crate::cli::output::{self, Format};
 use crate::cli::reach::Surroundings;
+use crate::cli::selection::{self, Selection};
 use crate::cli::session::{self, CONCURRENT_CALLS, Refused, Session};
 use crate::cli::target::Target;
-use crate::cli::{installed, rules, selection};
+use crate::cli::{installed, rules};
 use crate::cluster::client::status_code;
 use crate::cluster::discovery::Resource;
-use crate::guard::{Policy, confirmation};
+use crate::guard::{Policy, confirmation, has_copied_labels};
 use crate::model::{Annotations, LABEL, Mode, Object, Role, Source, counted};
 use crate::report::causes::{self, Identity};
 use crate::report::commands;
@@ -65,19 +66,30 @@ struct Relabelled {
 pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode> {
     let selection = args.targets.read()?;
     let session = Session::open(cluster).await?;
-    let (targets, all_found) = selection.existing(&session).await?;
+    let (targets, mut complete) = selection.existing(&session).await?;
     // An empty patch reads an object with no right but the one that is needed anyway.
     let read = async |target: &Target| {
         let (object, _) = session.patch(target, json!({}), true).await.with_context(|| target.to_string())?;
         anyhow::Ok(Arc::new(object))
     };
-    let roots: Vec<_> = stream::iter(&targets).map(read).buffered(CONCURRENT_CALLS).try_collect().await?;
-    let (mut objects, mut later) = with_claims(&session, &roots).await?;
+    let mut roots: Vec<_> = stream::iter(&targets).map(read).buffered(CONCURRENT_CALLS).try_collect().await?;
 
     let installed = installed::read(&session).await;
     let absent = matches!(installed, Ok(None));
     let policy = installed.ok().flatten().map(|it| it.policy).unwrap_or_default();
+    if !args.remove {
+        // A selector that picks a Deployment picks its Pods too, which nobody meant to label.
+        if matches!(selection, Selection::Labelled { .. }) && !roots.iter().all(|root| has_copied_labels(root)) {
+            roots.retain(|root| !has_copied_labels(root));
+        }
+        let asked = roots.len();
+        roots.retain(|root| require_labels_hold(&policy, root).map_err(output::error).is_ok());
+        complete &= roots.len() == asked;
+    }
+
+    let (mut objects, mut later) = with_claims(&session, &roots).await?;
     later.retain(|rule| !args.remove && policy.rules().iter().all(|installed| rule["name"] != *installed.name));
+    rules::name_apart(&mut later, policy.rules().iter().map(|rule| rule.name.as_str()));
     if args.dual {
         later.iter_mut().for_each(|rule| rule["confirmation"] = "dual".into());
     }
@@ -89,7 +101,6 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
             None => return Ok(ExitCode::from(1)),
         }
     } else {
-        roots.iter().try_for_each(|root| require_labels_hold(&policy, root))?;
         let label =
             async |it: &Arc<Object>| label(&session, it, &args).await.with_context(|| format!("stopped at {it}"));
         stream::iter(&objects).map(label).buffered(CONCURRENT_CALLS).try_collect().await?
@@ -99,6 +110,7 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
         Format::Json => output::json(&done)?,
         Format::Text if args.remove && done.is_empty() => println!("Nothing has the label."),
         Format::Text if args.remove => println!("Removed the label from {}.", counted(done.len(), "object")),
+        Format::Text if done.is_empty() => {}
         Format::Text => print_protected(&done)?,
     }
     if !later.is_empty() {
@@ -108,19 +120,32 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
             Format::Text => print!("\n{advice}\n\n{}", rules::as_values(&later)),
         }
     }
-    if !args.remove && roots.iter().any(|root| root.role() == Role::Namespace) {
+    if !args.remove && !roots.is_empty() {
+        mention_limits(&policy, absent, &roots);
+    }
+    Ok(ExitCode::from(if complete { 0 } else { 2 }))
+}
+
+/// Where the label does less than the user would think.
+fn mention_limits(policy: &Policy, absent: bool, roots: &[Arc<Object>]) {
+    if roots.iter().any(|root| root.role() == Role::Namespace) {
         output::note("A namespace's label does not protect what is in it from being deleted object by object.");
     }
-    if !args.remove && (absent || policy.mode() == Mode::Warn) {
+    let unwatched: BTreeSet<_> = roots.iter().map(|root| &root.resource).filter(|it| !policy.watches(it)).collect();
+    for resource in unwatched {
+        output::warning(format_args!(
+            "Holdfast does not watch {resource}, so the label does not keep an owner or a namespace from being deleted"
+        ));
+    }
+    if absent || policy.mode() == Mode::Warn {
         let state = if absent { "is not installed" } else { "is in warn mode" };
         output::warning(format_args!("Holdfast {state}, so the label refuses nothing yet"));
     }
-    Ok(ExitCode::from(if all_found { 0 } else { 2 }))
 }
 
 /// Each root followed by its claims, and the rules for the claims that they will get later.
 async fn with_claims(session: &Session, roots: &[Arc<Object>]) -> anyhow::Result<(Vec<Arc<Object>>, Vec<Value>)> {
-    let around = Surroundings::of(session, roots.iter().filter(|root| root.role() == Role::Plain)).await;
+    let around = Surroundings::of(session, roots.iter().filter(|root| root.role() == Role::Plain), false).await;
     if let Some(left_out) = &around.left_out {
         output::warning(format_args!("claims may be missed, since you cannot list {left_out}"));
     }
@@ -133,8 +158,11 @@ async fn with_claims(session: &Session, roots: &[Arc<Object>]) -> anyhow::Result
         owned.retain(|claim| claims::is_lasting(claim));
         let (mut found, mut specs) = (owned.clone(), Vec::new());
         for workload in workloads {
-            let spec = session.spec(&Target::of(&workload.as_ref().into(), &session.catalog)?).await;
-            let spec = spec.with_context(|| format!("cannot tell which claims {workload} mounts"))?;
+            let spec = match session.spec(&Target::of(&workload.as_ref().into(), &session.catalog)?).await {
+                // An operator's Jobs and Pods come and go.
+                Err(error) if is_gone(&error) => continue,
+                spec => spec.with_context(|| format!("cannot tell which claims {workload} mounts"))?,
+            };
             let beside =
                 all_claims.iter().filter(|it| it.namespace() == workload.namespace() && claims::is_lasting(it));
             found.extend(beside.filter(|it| claims::mounts(workload.name(), &spec, it.name())));
@@ -142,7 +170,8 @@ async fn with_claims(session: &Session, roots: &[Arc<Object>]) -> anyhow::Result
         }
         found.sort_by_key(|claim| (claim.namespace(), claim.name()));
         objects.extend([root].into_iter().chain(found).cloned());
-        later.extend(claims::rule_for_later(root, &specs, &owned));
+        let rule = claims::rule_for_later(root, &specs, &owned);
+        later.extend(rule.filter(|rule| !later.contains(rule)));
     }
     let mut seen = HashSet::new();
     objects.retain(|object| seen.insert(object.uid().to_owned()));
@@ -151,7 +180,7 @@ async fn with_claims(session: &Session, roots: &[Arc<Object>]) -> anyhow::Result
 
 fn require_labels_hold(policy: &Policy, object: &Object) -> anyhow::Result<()> {
     ensure!(!object.is_beyond_saving(), "{object} is being deleted already, and no label stops that");
-    let is_reviewed = object.resource.group != "admissionregistration.k8s.io";
+    let is_reviewed = !object.resource.escapes_admission();
     ensure!(is_reviewed, "Kubernetes asks no webhook before it deletes {object}, so a label would protect nothing");
     let mut labelled = object.clone();
     labelled.metadata.labels.insert(LABEL.to_owned(), "true".to_owned());

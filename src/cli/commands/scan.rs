@@ -21,7 +21,7 @@ const HELP: &str = "Examples:
   holdfast scan -n shop -o values > holdfast-rules.yaml";
 
 const VALUES_HEADING: &str = "\
-# Install with: helm upgrade holdfast CHART -n NAMESPACE --reuse-values -f THIS_FILE
+# Install with: helm upgrade --install holdfast CHART -n NAMESPACE --reuse-values -f THIS_FILE
 # Helm replaces a list whole, so the rules that are installed already come first.
 ";
 

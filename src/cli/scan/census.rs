@@ -39,6 +39,8 @@ pub struct Census<'a> {
     pub protected: HashSet<String>,
     /// And of those whose protection is not.
     pub unenforced: HashSet<String>,
+    /// Those that look protected, but whose deletion no webhook sees.
+    pub unenforceable: Vec<Identity>,
     pub matched_rules: HashSet<String>,
     pub near_misses: Vec<(Identity, String)>,
     /// The same for objects that have their labels from a template, by UID.
@@ -107,6 +109,7 @@ impl<'a> Census<'a> {
             workloads: Vec::new(),
             protected: HashSet::new(),
             unenforced: HashSet::new(),
+            unenforceable: Vec::new(),
             matched_rules: HashSet::new(),
             near_misses: Vec::new(),
             copied_near_misses: Vec::new(),
@@ -212,6 +215,10 @@ impl<'a> Census<'a> {
                 self.matched_rules.insert(name.clone());
             }
         }
+        if object.resource.escapes_admission() {
+            self.unenforceable.extend((!protections.is_empty() && self.is_in_scope(object)).then(|| object.into()));
+            return false;
+        }
         let enforced = !self.absent && protections.iter().any(|protection| protection.mode == Mode::Enforce);
         if enforced {
             self.protected.insert(object.uid().to_owned());
@@ -277,6 +284,12 @@ impl<'a> Census<'a> {
         [object].into_iter().chain(self.ancestors(&object.uid)).filter(|it| self.protected.contains(&it.uid)).last()
     }
 
+    /// The namespace of a claim, if it is protected and deleting the claim alone would still erase data.
+    pub fn protected_namespace(&self, claim: &SeenClaim) -> Option<&Identity> {
+        let (namespace, _) = self.namespaces.get(claim.identity.namespace.as_ref()?)?;
+        (self.protected.contains(&namespace.uid) && self.erased_with(claim).is_some()).then_some(namespace)
+    }
+
     /// The protected workloads that may mount an unprotected claim. Only their specs can tell.
     pub fn workloads_to_read(&self) -> Vec<Identity> {
         let exposed = self.claims.iter().filter(|claim| !self.protects(claim));
@@ -332,8 +345,7 @@ fn near_miss(object: &Object) -> Option<String> {
     let mistyped = object.metadata.labels.keys().find(|key| *key != LABEL && resembles_the_label(key));
     let as_label = mistyped.map(|key| format!("the label {key}, not {LABEL}"));
     let annotation = object.metadata.annotations.lookalike.as_ref();
-    let annotation = annotation
-        .filter(|key| *key != published::PROTECTION || object.resource.group != "admissionregistration.k8s.io");
+    let annotation = annotation.filter(|key| *key != published::PROTECTION || !object.resource.escapes_admission());
     let is_ignored = object.resource.is("", "pods") && has_copied_labels(object);
     let on_pods = object.label(LABEL).filter(|value| is_ignored && *value != "false");
     as_label

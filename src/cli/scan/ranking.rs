@@ -104,7 +104,7 @@ fn unprotected_claims(census: &Census) -> Vec<Risk> {
     let mut owners: BTreeMap<&Identity, usize> = BTreeMap::new();
     for claim in census.claims.iter().filter(|claim| !census.protects(claim)) {
         let mut users = census.holders(&claim.identity).into_iter().take(1).chain(&claim.mounted_by);
-        if let Some(owner) = users.find_map(|it| census.protector(it)) {
+        if let Some(owner) = users.find_map(|it| census.protector(it)).or_else(|| census.protected_namespace(claim)) {
             *owners.entry(owner).or_default() += 1;
         }
     }
@@ -157,5 +157,9 @@ fn not_enforced(census: &Census) -> Vec<Risk> {
         false => format!("the protection of {objects} is in warn mode, and refuses nothing"),
     };
     let risk = Risk::false_comfort(Topic::NotEnforced, Subject::Installation {}, message);
-    Vec::from_iter((!census.unenforced.is_empty()).then_some(risk))
+    let unenforceable = census.unenforceable.iter().map(|object| {
+        let message = format!("Kubernetes asks no webhook before it deletes {}", output::identity(object));
+        Risk::false_comfort(Topic::NotEnforced, Subject::Object(object.clone()), message)
+    });
+    (!census.unenforced.is_empty()).then_some(risk).into_iter().chain(unenforceable).collect()
 }

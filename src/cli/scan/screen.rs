@@ -4,10 +4,9 @@ use std::collections::HashMap;
 
 use super::census::Census;
 use super::risk::{Cover, Risk, Subject, Topic};
-use crate::cli::output;
+use crate::cli::output::{self, WIDTH};
 use crate::report::commands::quote;
 
-const WIDTH: usize = 100;
 const WIDEST_LOSS: usize = 44;
 const MOST_LOSSES: usize = 8;
 const MOST_COMFORTS: usize = 4;
@@ -108,7 +107,7 @@ fn next_steps(census: &Census, risks: &[Risk], has_rules: bool) -> Vec<String> {
     }
     steps.extend((!steps.is_empty()).then(|| format!("  {}", switches.join(" "))));
     let worst = risks.iter().filter(|it| it.covered_by < Cover::Safeguard).find_map(|risk| match &risk.subject {
-        Subject::Object(object) if risk.finding != Topic::CrdInUse => Some(object),
+        Subject::Object(object) if !matches!(risk.finding, Topic::CrdInUse | Topic::NotEnforced) => Some(object),
         _ => None,
     });
     if let Some(object) = worst {

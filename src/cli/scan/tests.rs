@@ -92,3 +92,17 @@ fn a_slip_in_a_template_is_told_once_and_not_at_all_if_the_owner_is_protected() 
     assert_eq!(told(set.clone(), "holdfast.dev/protected"), [misplaced]);
     assert_eq!(told(set.protected("true"), "holdfast.dev/protected"), [""; 0]);
 }
+
+#[test]
+fn a_label_on_a_namespace_with_bare_claims_or_on_an_admission_setting_is_false_comfort() {
+    let webhook = object("mutatingwebhookconfigurations.admissionregistration.k8s.io", "mesh").protected("true");
+    let mut cluster = vec![webhook, object("namespaces", "a").protected("true")];
+    cluster.extend(with_volume(object("persistentvolumeclaims", "a/data"), 1));
+    cluster.push(object("persistentvolumeclaims", "a/unbound"));
+    let comforts = scan("", &cluster, ranking::rank).into_iter().filter(|risk| risk.is_false_comfort());
+    let expected = [
+        "Kubernetes asks no webhook before it deletes Mutatingwebhookconfiguration mesh",
+        "Namespace a is protected, but not its 1 claim",
+    ];
+    assert_eq!(Vec::from_iter(comforts.map(|risk| risk.message)), expected);
+}

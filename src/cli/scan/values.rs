@@ -1,12 +1,12 @@
 //! Rules for what a scan found unprotected.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
 use super::census::Census;
 use super::risk::{Cover, Risk, Subject, Topic};
-use crate::cli::rules::{claims_in, in_namespaces};
+use crate::cli::rules::{claims_in, in_namespaces, name_apart};
 use crate::model::GroupResource;
 
 /// Built-in kinds are left to `holdfast protect`: a rule over all ConfigMaps would refuse far more than was found.
@@ -44,11 +44,6 @@ pub fn rules(census: &Census, risks: &[Risk]) -> Vec<Value> {
     }
     rules.extend((!owners.is_empty()).then(|| json!({"name": "infrastructure", "resources": owners})));
 
-    let taken: HashSet<_> = census.policy.rules().iter().map(|rule| rule.name.as_str()).collect();
-    for rule in &mut rules {
-        let stem = rule["name"].as_str().unwrap_or_default().to_owned();
-        let mut names = [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
-        rule["name"] = names.find(|name| !taken.contains(name.as_str())).into();
-    }
+    name_apart(&mut rules, census.policy.rules().iter().map(|rule| rule.name.as_str()));
     rules
 }
