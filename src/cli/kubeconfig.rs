@@ -12,6 +12,7 @@ use kube::{Client, Config};
 use tower::util::MapRequestLayer;
 
 use super::plugin;
+use crate::cluster::kubeconfig;
 use crate::cluster::token::Bearer;
 
 /// Not `Config::infer`, which in a Pod answers any fault in a kubeconfig with the Pod's own cluster.
@@ -22,7 +23,10 @@ pub async fn load(path: Option<PathBuf>, context: Option<String>) -> anyhow::Res
         let own = Config::incluster().ok().filter(|_| context.is_none());
         return Ok((own.context("there is none at KUBECONFIG or ~/.kube/config")?, None));
     }
-    let merged = paths.iter().try_fold(Kubeconfig::default(), |all, path| all.merge(Kubeconfig::read_from(path)?))?;
+    let mut merged = Kubeconfig::default();
+    for path in paths {
+        merged = merged.merge(kubeconfig::read(&path).map_err(|error| anyhow!("{}: {error}", path.display()))?)?;
+    }
     let name = context.clone().or(merged.current_context.clone());
     let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
     Ok((Config::from_custom_kubeconfig(merged, &options).await?, name))

@@ -184,6 +184,19 @@ metadata:
     }
 
     #[test]
+    fn nothing_that_kubectl_takes_in_an_objects_body_stops_the_reading() {
+        let bodies = [
+            format!("spec:\n{}  replicas: 1\n", "  # old: true\n".repeat(100)),
+            (0..70).map(|depth| format!("{}properties:\n", " ".repeat(depth))).collect(),
+            format!("shared: &env {{a: b}}\nuses:\n{}", "- *env\n".repeat(500)),
+            "data: {key: !!binary /w==}\n".to_owned(),
+        ];
+        for body in bodies {
+            assert_eq!(names(&format!("{TWO}{body}")), names(TWO), "{body:.40}");
+        }
+    }
+
+    #[test]
     fn a_long_manifest_is_read_whole() {
         assert_eq!(names(&format!("{TWO}---\n").repeat(600)).len(), 1200);
     }

@@ -23,7 +23,7 @@ pub use safeguards::Safeguards;
 pub use selector::Selector;
 pub use undo::Undo;
 
-use crate::model::{GroupResource, Level, Mode, or_default, syntax};
+use crate::model::{GroupResource, Level, Mode, or_default, syntax, yaml};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -119,8 +119,7 @@ impl Config {
     }
 
     pub fn parse(text: &str) -> anyhow::Result<Self> {
-        let options = serde_saphyr::options! { with_snippet: false };
-        let mut documents: Vec<Self> = serde_saphyr::from_str_multiple_with_options(text, options)?;
+        let mut documents: Vec<Self> = yaml::documents(text, Default::default())?;
         if documents.len() > 1 {
             bail!("it holds {} YAML documents; merge them into one", documents.len());
         }
@@ -186,9 +185,13 @@ protection:
     #[test]
     fn a_file_as_people_save_it_reads_like_a_clean_one() {
         let clean = Config::parse(EXAMPLE).unwrap();
-        for text in
-            [EXAMPLE.replace('\n', "\r\n"), format!("\u{feff}{EXAMPLE}"), format!("---\n# first\n---\n{EXAMPLE}---\n")]
-        {
+        let commented = EXAMPLE.replace("rules:\n", &format!("rules:\n{}", "    # - name: old\n".repeat(100)));
+        for text in [
+            commented,
+            EXAMPLE.replace('\n', "\r\n"),
+            format!("\u{feff}{EXAMPLE}"),
+            format!("---\n# first\n---\n{EXAMPLE}---\n"),
+        ] {
             assert_eq!(Config::parse(&text).unwrap(), clean, "{text:?}");
         }
     }
@@ -199,6 +202,7 @@ protection:
         rejects("protection:\n  confirmationTTL: 0s\n", &["longer than zero", "line 2"]);
         rejects("protection:\n  confirmationTTL: 15\n", &["\"15\"", "such as 15m", "line 2"]);
         rejects(&EXAMPLE.replace("statefulsets.apps", "statefulsets"), &["not a core resource", "line 5"]);
+        rejects(&EXAMPLE.replace("name: volumes", "name:"), &["null is not allowed", "line 4"]);
         rejects(&EXAMPLE.replace("matchLabels", "matchLabel"), &["`matchLabel`", "line 6"]);
         rejects(&EXAMPLE.replace("prod", "\"a,b\""), &["not a label value", "line 6"]);
     }

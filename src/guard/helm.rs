@@ -67,7 +67,8 @@ pub fn manifest(stored: &[u8]) -> Option<Vec<Manifest>> {
     }
     let packed = BASE64.decode(stored).ok()?;
     let json = BufReader::new(GzDecoder::new(&packed[..]).take(LARGEST_RECORD));
-    Manifest::parse_yaml(&serde_json::from_reader::<_, Revision>(json).ok()?.manifest, MOST_NODES).ok()
+    let budget = serde_saphyr::budget! { max_documents: MOST_NODES, max_nodes: MOST_NODES };
+    Manifest::parse_yaml(&serde_json::from_reader::<_, Revision>(json).ok()?.manifest, budget).ok()
 }
 
 /// Whether uninstalling `release` deletes `object`. Without the manifest, the object's own annotations are believed.
@@ -172,7 +173,7 @@ mod tests {
     fn the_manifest_says_what_an_uninstall_deletes_and_failing_that_the_annotations_do() {
         let text = "{apiVersion: v1, kind: Secret, metadata: {name: plain}}\n---
 {apiVersion: v1, kind: Secret, metadata: {name: kept, annotations: {helm.sh/resource-policy: keep}}}";
-        let named = Manifest::parse_yaml(text, MOST_NODES).unwrap();
+        let named = Manifest::parse(text).unwrap();
         let release = Release::new("a".into(), "shop".into()).unwrap();
         let cases = [
             ("a/plain", "", [true, true]),

@@ -2,11 +2,15 @@
 
 use anyhow::{Context, bail};
 use serde::Deserialize;
-use serde_saphyr::DuplicateKeyPolicy;
+use serde_saphyr::{Budget, DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
 use super::json::or_default;
 use super::release::Release;
 use super::resource::GroupResource;
+use super::yaml;
+
+/// Each level of YAML takes room on the stack.
+const DEEPEST: usize = 128;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Manifest {
@@ -48,16 +52,29 @@ impl Manifest {
     pub fn parse(text: &str) -> anyhow::Result<Vec<Self>> {
         match serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}')).into_iter().collect() {
             Ok(documents) => Self::of(documents),
-            // The parser's default budget is too small for a chart with large CRDs.
-            Err(_) => Self::parse_yaml(text, usize::MAX),
+            // The defaults are too small for a chart with large CRDs. The parser still bounds what aliases repeat.
+            Err(_) => Self::parse_yaml(
+                text,
+                serde_saphyr::budget! {
+                    max_documents: usize::MAX,
+                    max_events: usize::MAX,
+                    max_nodes: usize::MAX,
+                    max_depth: DEEPEST,
+                    enforce_alias_anchor_ratio: false,
+                },
+            ),
         }
     }
 
-    pub fn parse_yaml(text: &str, most_nodes: usize) -> anyhow::Result<Vec<Self>> {
-        let budget = serde_saphyr::budget! { max_documents: most_nodes, max_events: usize::MAX, max_nodes: most_nodes };
-        // kubectl and Helm take the last of two equal keys, and charts do repeat labels.
-        let options = serde_saphyr::options! { with_snippet: false, budget: budget, duplicate_keys: DuplicateKeyPolicy::LastWins };
-        Self::of(serde_saphyr::from_str_multiple_with_options(text, options)?)
+    pub fn parse_yaml(text: &str, budget: Option<Budget>) -> anyhow::Result<Vec<Self>> {
+        let options = serde_saphyr::options! {
+            budget: budget,
+            // kubectl and Helm take the last of two equal keys, and charts do repeat labels.
+            duplicate_keys: DuplicateKeyPolicy::LastWins,
+            ignore_binary_tag_for_string: true,
+            non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        };
+        Self::of(yaml::documents(text, options)?)
     }
 
     fn of(documents: Vec<Document>) -> anyhow::Result<Vec<Self>> {

@@ -21,6 +21,7 @@ mod resource;
 mod review;
 mod safeguard;
 pub mod syntax;
+pub mod yaml;
 
 pub use actor::Actor;
 pub use annotations::{Annotations, parse_bool};

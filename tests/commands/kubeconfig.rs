@@ -88,3 +88,14 @@ fn a_credential_plugin_runs_once_unless_its_token_expires() {
     fails_in_one_line(login.check_with_plugin(json!({})).0, "neither a token nor a certificate");
     fails_in_one_line(login.check_as(json!({"exec": {"command": "false"}})), "plugin false failed");
 }
+
+#[test]
+fn clusters_that_are_commented_out_do_no_harm() {
+    let sandbox = cluster();
+    let login = Login::new(&sandbox, "commented");
+    let old = "# - name: old\n".repeat(100);
+    let entries = login.kubeconfig.as_object().unwrap().iter().map(|(key, value)| format!("{key}:\n{old}  {value}\n"));
+    let path = login.dir.join("kubeconfig");
+    std::fs::write(&path, entries.collect::<String>()).unwrap();
+    sandbox.alice().holdfast(&["check", "sa/default", "-n", "default", "--kubeconfig", path.to_str().unwrap()]).ok();
+}

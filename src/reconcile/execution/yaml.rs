@@ -14,7 +14,7 @@ pub fn parse<T: DeserializeOwned>(text: &[u8]) -> Result<T, String> {
         max_total_scalar_bytes: 8 * text.len() + 64,
         max_depth: DEPTH_LIMIT,
     };
-    let options = serde_saphyr::options! { budget: budget };
+    let options = serde_saphyr::options! { budget: budget, emit_comments: false };
     serde_saphyr::from_slice_with_options(text, options).map_err(|error| match error.location() {
         _ if is_over_budget(&error) => {
             format!("it has over {NODE_LIMIT} values, over {DEPTH_LIMIT} levels, or aliases that multiply its size")
