@@ -101,7 +101,8 @@ pub async fn bind(
                 }
             }
             let (name, patch) = (disk.name(), json!({"spec": {POLICY_FIELD: policy}}).to_string());
-            let command = shlex::try_join(["kubectl", "patch", "pv", name, "-p", &patch])?;
+            let command =
+                shlex::try_join(["kubectl", "patch", "pv", name, "--field-manager", "holdfast", "-p", &patch])?;
             if unless(409, keeper.patch(&disk, disk.unmark(RETAIN)).await).map_err(plain)?.is_some() {
                 return Ok(Some(format!(
                     "volume {name} stays Retain, because it is protected or Holdfast is down. To give it its old \
