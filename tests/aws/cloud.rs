@@ -24,7 +24,7 @@ pub const CLAIM: (&str, &str) = ("kubernetes.io/created-for/pvc/name", "data");
 const REGIONS: &str = "us-east-1 us-east-2 us-west-1 us-west-2 eu-west-1 eu-west-2 eu-west-3 eu-north-1 eu-south-1 \
     eu-south-2 eu-central-1 eu-central-2 ap-south-1 ap-south-2 ap-northeast-1 ap-northeast-2 ap-northeast-3 \
     ap-southeast-1 ap-southeast-2 ap-southeast-3 ap-southeast-4 ap-east-1 ca-central-1 ca-west-1 sa-east-1 \
-    af-south-1 me-south-1 me-central-1 il-central-1 mx-central-1";
+    af-south-1 me-south-1 me-central-1 il-central-1 mx-central-1 ap-southeast-5 ap-southeast-7";
 
 /// A service's signing name and API version.
 type Api = (&'static str, &'static str);
@@ -158,6 +158,10 @@ impl Cloud {
         let place = format!("SubnetId={}&SecurityGroupId.1={group}", self.subnet);
         let parameters = format!("ImageId=ami-12345678&MinCount=1&MaxCount=1&{place}");
         first(&self.create("RunInstances", "instance", &parameters, tags), "instanceId")
+    }
+
+    pub fn private_address(&self, instance: &str) -> String {
+        first(&self.query(EC2, "DescribeInstances", &format!("InstanceId.1={instance}")), "privateIpAddress")
     }
 
     pub fn terminate(&self, instance: &str) {

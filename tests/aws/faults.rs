@@ -179,3 +179,31 @@ fn it_gives_up_at_the_timeout_and_says_what_is_left() {
     let output = cloud.gc(&["--delete", "--timeout=1s"]);
     assert!(output.code == 1 && output.stdout.contains(&group) && output.stderr.contains("Not finished"), "{output}");
 }
+
+#[test]
+fn an_unhealthy_address_keeps_its_balancer_only_if_an_instance_has_it() {
+    let cloud = Cloud::new();
+    let neighbour = cloud.instance(&[("kubernetes.io/cluster/stage", "owned")], &cloud.security_group(&[]));
+    let address = cloud.private_address(&neighbour);
+    let (balancer, target_group) =
+        (cloud.balancer("application", &[OWNED, SERVICE], &[]), cloud.target_group(&[OWNED, SERVICE]));
+    cloud.forward(&balancer, &target_group);
+    // moto calls every target healthy.
+    let unhealthy = |address: &str| {
+        let health = format!(
+            "<DescribeTargetHealthResponse><DescribeTargetHealthResult><TargetHealthDescriptions><member>\
+             <Target><Id>{address}</Id></Target><TargetHealth><State>unhealthy</State></TargetHealth>\
+             </member></TargetHealthDescriptions></DescribeTargetHealthResult></DescribeTargetHealthResponse>"
+        );
+        cloud.heal();
+        cloud.answer("DescribeTargetHealth", .., Answer::Body(health));
+    };
+
+    unhealthy(&address);
+    let output = cloud.gc(&["--delete"]);
+    assert!(output.code == 1 && output.stdout.contains(&format!("still sends traffic to {address}")), "{output}");
+    cloud.assert_untouched();
+
+    unhealthy("10.0.200.1");
+    assert_eq!(cloud.lost_to(|| drop(collect(&cloud))), ids([&balancer, &target_group]));
+}

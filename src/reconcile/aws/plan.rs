@@ -48,9 +48,10 @@ impl Plan {
 pub fn plan(target: &TargetCluster, snapshot: &Snapshot) -> Plan {
     let ownership = Ownership::new(target, &snapshot.resources, snapshot.eks.is_some());
     let by_id: HashMap<&str, &AwsResource> = snapshot.resources.iter().map(|found| (&*found.id, found)).collect();
+    let hosts = hosts(&snapshot.resources);
     let actions: HashMap<&str, PlannedAction> = (snapshot.resources.iter())
         .filter(|resource| ownership.concerns(resource))
-        .map(|resource| (&*resource.id, judge(target, &ownership, resource, || served(resource, snapshot, &by_id))))
+        .map(|resource| (&*resource.id, judge(target, &ownership, resource, || served(resource, snapshot, &hosts))))
         .collect();
     let users = users(&snapshot.resources);
     let mut rules: HashMap<&str, Vec<GroupRule>> = HashMap::new();
@@ -106,14 +107,17 @@ fn judge<'a>(
     }
 }
 
-/// The living backends of a balancer or a target group. An instance counts even while it is unhealthy or stopped.
-fn served<'a>(
-    resource: &AwsResource,
-    snapshot: &'a Snapshot,
-    by_id: &HashMap<&str, &AwsResource>,
-) -> BTreeSet<&'a str> {
-    let is_instance = |id: &str| by_id.get(id).is_some_and(|found| found.kind == ResourceKind::Instance);
-    let lives = |backend: &&Backend| backend.may_be_healthy || is_instance(&backend.id);
+/// The instances that exist, even stopped ones, and the addresses of attached interfaces.
+fn hosts(resources: &[AwsResource]) -> HashSet<&str> {
+    let instances = resources.iter().filter(|found| found.kind == ResourceKind::Instance).map(|found| &found.id);
+    // A balancer may have been given the address of a Pod that is gone.
+    let interfaces = resources.iter().filter(|found| found.attached && balancer_of(found).is_none());
+    instances.chain(interfaces.flat_map(|found| &found.private_addresses)).map(String::as_str).collect()
+}
+
+/// The living backends of a balancer or a target group. One of the `hosts` counts even while it is unhealthy.
+fn served<'a>(resource: &AwsResource, snapshot: &'a Snapshot, hosts: &HashSet<&str>) -> BTreeSet<&'a str> {
+    let lives = |backend: &&Backend| backend.may_be_healthy || hosts.contains(&*backend.id);
     let backends = resource.uses.iter().chain([&resource.id]).filter_map(|id| snapshot.backends.get(id)).flatten();
     backends.filter(lives).map(|backend| &*backend.id).collect()
 }
@@ -302,14 +306,29 @@ mod tests {
 
     #[test]
     fn a_balancer_and_its_target_group_stay_while_a_backend_lives() {
+        let interface = |address: &str, attached, name: &str| AwsResource {
+            private_addresses: vec![address.into()],
+            attached,
+            name: name.into(),
+            ..resource(ResourceKind::Interface, &format!("eni-{address}"), &[])
+        };
         let resources = [
             using(&["tg"], resource(ResourceKind::NetworkBalancer, "lb", &[CONTROLLER])),
             resource(ResourceKind::TargetGroup, "tg", &[CONTROLLER]),
             resource(ResourceKind::Instance, "i-other", &[OTHER]),
+            interface("10.0.0.2", true, "aws-K8S-i-other"),
+            interface("10.0.0.3", false, "aws-K8S-i-gone"),
+            interface("10.0.0.4", true, "ELB lb"),
         ];
-        for (id, may_be_healthy, doomed) in
-            [("10.0.0.1", true, 0), ("i-other", false, 0), ("10.0.0.1", false, 2), ("i-gone", false, 2)]
-        {
+        for (id, may_be_healthy, doomed) in [
+            ("10.0.0.1", true, 0),
+            ("i-other", false, 0),
+            ("10.0.0.2", false, 0),
+            ("10.0.0.1", false, 2),
+            ("10.0.0.3", false, 2),
+            ("10.0.0.4", false, 2),
+            ("i-gone", false, 2),
+        ] {
             let backends = [("tg".to_owned(), vec![Backend { id: id.into(), may_be_healthy }])].into();
             assert_eq!(
                 plan(&target(), &Snapshot { backends, ..snapshot(&resources) }).doomed().count(),

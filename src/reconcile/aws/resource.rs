@@ -124,6 +124,8 @@ pub struct AwsResource {
     pub attached: bool,
     /// An interface's Elastic IP.
     pub address: Option<String>,
+    /// An interface's addresses in the VPC.
+    pub private_addresses: Vec<String>,
     /// An AWS service made it for its own use, and removes it.
     pub service_managed: bool,
 }

@@ -281,6 +281,9 @@ async fn interfaces(account: &Account, target: &TargetCluster) -> Result<Vec<Aws
     let pages = request.into_paginator().page_size(EC2_PAGE);
     let listed = pages.items().send().try_collect().await.map_err(AwsError::of("ec2:DescribeNetworkInterfaces"))?;
     let interfaces = listed.into_iter().filter_map(|interface| {
+        let v4 = interface.private_ip_addresses().iter().filter_map(|ip| ip.private_ip_address());
+        let v6 = interface.ipv6_addresses().iter().filter_map(|ip| ip.ipv6_address());
+        let private_addresses = v4.chain(v6).map(str::to_owned).collect();
         let secondary = interface.private_ip_addresses.into_iter().flatten().filter_map(|ip| ip.association);
         let address = interface.association.into_iter().chain(secondary).find_map(|association| association.public_ip);
         Some(AwsResource {
@@ -292,6 +295,7 @@ async fn interfaces(account: &Account, target: &TargetCluster) -> Result<Vec<Aws
             uses: interface.groups.into_iter().flatten().filter_map(|group| group.group_id).collect(),
             attached: interface.status != Some(ec2::NetworkInterfaceStatus::Available),
             address,
+            private_addresses,
             service_managed: interface.requester_managed == Some(true) || is_operated(interface.operator),
         })
     });
