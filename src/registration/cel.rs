@@ -1,43 +1,33 @@
 //! The match conditions that depend on rules. They may let too much through, never too little: the server judges.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::once;
 
 use crate::config::Selector;
 use crate::model::{Annotations, GroupResource};
 
-/// What selectors ask of one label.
-#[derive(Default)]
-struct Asked {
-    one_of: BTreeSet<String>,
-    none_of: BTreeSet<String>,
-    present: bool,
-    absent: bool,
-}
+/// Stands for a missing label. No label's value is a space.
+const ABSENT: &str = " ";
 
-/// An update stops meeting some requirement of these selectors. It has one test for each label, however many
-/// selectors there are, since the API server evaluates it for every update of their resources.
+/// An update stops meeting some requirement of these selectors. Labels and values are data in one test, since the API
+/// server limits an expression's length.
 pub fn may_leave(selectors: &[&Selector]) -> String {
-    let mut labels: BTreeMap<String, Asked> = BTreeMap::new();
+    // For each label, the values that it must not lose, and those that it must not get.
+    let [mut kept, mut barred]: [BTreeMap<String, BTreeSet<String>>; 2] = Default::default();
     for requirement in selectors.iter().flat_map(|selector| selector.requirements()) {
-        let (asked, values) = (labels.entry(requirement.key).or_default(), requirement.values.unwrap_or_default());
-        match requirement.operator.as_str() {
-            "In" => asked.one_of.extend(values),
-            "NotIn" => asked.none_of.extend(values),
-            "Exists" => asked.present = true,
-            _ => asked.absent = true,
-        }
+        let (labels, values) = match requirement.operator.as_str() {
+            "In" => (&mut kept, requirement.values.unwrap_or_default()),
+            "NotIn" => (&mut barred, requirement.values.unwrap_or_default()),
+            "Exists" => (&mut barred, vec![ABSENT.to_owned()]),
+            _ => (&mut kept, vec![ABSENT.to_owned()]),
+        };
+        labels.entry(requirement.key).or_default().extend(values);
     }
-    any(labels.iter().map(|(key, asked)| {
-        // No label's value is a space.
-        let [old, new] =
-            ["oldObject", "object"].map(|it| format!("{it}.metadata.?labels[?{}].orValue(' ')", text(key)));
-        let broken = [
-            (!asked.one_of.is_empty()).then(|| format!("{old} in {}", text(&asked.one_of))),
-            (!asked.none_of.is_empty()).then(|| format!("{new} in {}", text(&asked.none_of))),
-            asked.present.then(|| format!("{new} == ' '")),
-            asked.absent.then(|| format!("{old} == ' '")),
-        ];
-        format!("{old} != {new} && ({})", any(broken.into_iter().flatten()))
+    let [old, new] = ["oldObject", "object"].map(|it| format!("{it}.metadata.?labels[?row[0]].orValue('{ABSENT}')"));
+    let tables = [(kept, &old), (barred, &new)].into_iter().filter(|(labels, _)| !labels.is_empty());
+    any(tables.map(|(labels, value)| {
+        let rows: Vec<Vec<_>> = labels.iter().map(|(key, values)| once(key).chain(values).collect()).collect();
+        format!("{}.exists(row, {old} != {new} && {value} in row)", text(&rows))
     }))
 }
 

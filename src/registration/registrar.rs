@@ -150,10 +150,22 @@ impl Registrar {
             }
             tracing::info!(name = second_name, entries = wanted.webhooks.map_or(0, |it| it.len()), "wrote the entries");
         }
-        Ok(match self.park(&first, &floor, true).await? {
+        let parked = self.park(&first, &floor, true).await?;
+        self.end_handover(&format!("{floor_name}-handover")).await?;
+        Ok(match parked {
             Progress::Done if provisional => Progress::Provisional,
             progress => progress,
         })
+    }
+
+    /// Empties the configuration that bridged an upgrade. Deleting it would keep `helm --wait` waiting.
+    async fn end_handover(&self, name: &str) -> anyhow::Result<()> {
+        if self.read(name).await?.is_some_and(|it| it.webhooks.is_some()) {
+            let patch = Patch::Merge(json!({"webhooks": null}));
+            let write = within(CALL_TIMEOUT, self.configurations.patch(name, &PatchParams::default(), &patch)).await;
+            won("end the handover", write)?;
+        }
+        Ok(())
     }
 
     /// Whether the Service still has replicas of a release without [`Route::Enforce`]. On doubt it has none.

@@ -44,6 +44,7 @@ fn by_default_it_writes_only_events_and_its_own_objects() {
         "patch configmaps/holdfast-admitted",
         "patch events.events.k8s.io",
         "patch validatingwebhookconfigurations.admissionregistration.k8s.io/holdfast",
+        "patch validatingwebhookconfigurations.admissionregistration.k8s.io/holdfast-handover",
         "update secrets/holdfast-tls",
         "update validatingwebhookconfigurations.admissionregistration.k8s.io/holdfast-runtime",
     ];

@@ -1,4 +1,4 @@
-//! Both webhook configurations get their caBundle, whoever writes the first one's.
+//! All webhook configurations get their caBundle, whoever writes the first one's.
 
 use serde_json::{Value, json};
 
@@ -8,7 +8,7 @@ use super::tls::{Mode, inject, prepare};
 use crate::sandbox::{Authority, Helm, Launch, entries, eventually, merged, object};
 
 fn values(tls: Value, rules: &[Value]) -> Value {
-    json!({"tls": tls, "protection": {"rules": rules}})
+    json!({"tls": tls, "undo": {"enabled": true}, "protection": {"rules": rules, "exempt": {"users": ["rescuer"]}}})
 }
 
 fn managed(rules: &[Value]) -> Value {
@@ -21,10 +21,10 @@ fn services() -> Value {
 
 /// A confirmed deletion passes only if every entry that it matches could be called.
 #[track_caller]
-fn serves_both(cluster: &Cluster) {
+fn serves_all(cluster: &Cluster) {
     cluster.wait_ca_bundles();
     let filled = cluster.webhook_configurations().iter().filter(|it| entries(it).next().is_some()).count();
-    assert_eq!(filled, 2);
+    assert_eq!(filled, 3);
 
     let (admin, namespace) = (cluster.admin(), cluster.namespace("bundles"));
     admin.patch(&object("v1", "Namespace", "", &namespace), labelled(json!({}), "env", "prod")).ok();
@@ -46,27 +46,27 @@ fn forgets_services(cluster: &Cluster) {
 }
 
 #[test]
-fn a_self_managed_certificate_serves_both() {
-    serves_both(&Cluster::running(&values(json!({}), &[rule()])));
+fn a_self_managed_certificate_serves_all() {
+    serves_all(&Cluster::running(&values(json!({}), &[rule()])));
 }
 
 #[test]
-fn an_existing_secret_serves_both_and_a_new_bundle_reaches_both() {
+fn an_existing_secret_serves_all_and_a_new_bundle_reaches_all() {
     let cluster = Cluster::empty();
     let (_, bundle) = prepare(&cluster, Mode::Secret);
     let trusting = |bundle: &str| values(json!({"mode": "secret", "caBundle": bundle}), &[rule()]);
     cluster.release(Helm::V4).install(&trusting(&bundle)).ok();
     cluster.start_replicas(&Launch::default());
-    serves_both(&cluster);
+    serves_all(&cluster);
 
     let wider = Authority::generate().pem() + &bundle;
     cluster.release(Helm::V4).upgrade(&trusting(&wider)).ok();
-    serves_both(&cluster);
+    serves_all(&cluster);
     assert_eq!(cluster.ca_bundle(), wider);
 }
 
 #[test]
-fn cert_manager_serves_both_and_helm_4_can_still_remove_rules() {
+fn cert_manager_serves_all_and_helm_4_can_still_remove_rules_and_exemptions() {
     let cluster = Cluster::empty();
     let (_, bundle) = prepare(&cluster, Mode::CertManager);
     cluster.release(Helm::V4).install(&managed(&[services(), rule()])).ok();
@@ -75,13 +75,13 @@ fn cert_manager_serves_both_and_helm_4_can_still_remove_rules() {
     replica.wait_until("it listens", || replica.logs().contains("listening"));
     inject(&cluster, &bundle);
     replica.wait_ready();
-    serves_both(&cluster);
+    serves_all(&cluster);
 
     inject(&cluster, &(Authority::generate().pem() + &bundle));
-    serves_both(&cluster);
+    serves_all(&cluster);
 
-    cluster.reconfigure(managed(&[rule()]));
-    serves_both(&cluster);
+    cluster.reconfigure(merged(managed(&[rule()]), json!({"protection": {"exempt": {"users": []}}})));
+    serves_all(&cluster);
     forgets_services(&cluster);
 
     // This removes entries of the chart's own.
@@ -96,7 +96,8 @@ fn an_upgrade_from_the_last_release_that_fails_under_cert_manager_is_finished_as
     let cluster = Cluster::empty();
     let (_, bundle) = prepare(&cluster, Mode::CertManager);
     let values = managed(&[services(), rule()]);
-    cluster.release(Helm::V4).released().install(&values).ok();
+    let former = json!({"tls": values["tls"], "protection": values["protection"]});
+    cluster.release(Helm::V4).released().install(&former).ok();
     inject(&cluster, &bundle);
 
     let complaint = cluster.release(Helm::V4).upgrade(&values).failed();
@@ -109,6 +110,14 @@ fn an_upgrade_from_the_last_release_that_fails_under_cert_manager_is_finished_as
         .as_documented("helm upgrade holdfast charts/holdfast -n holdfast-system --reuse-values --server-side=false");
     inject(&cluster, &bundle);
     cluster.reconfigure(managed(&[rule()]));
-    serves_both(&cluster);
+    serves_all(&cluster);
     forgets_services(&cluster);
+}
+
+#[test]
+fn a_replica_that_has_lost_undos_configuration_still_fills_in_the_others() {
+    let cluster = Cluster::running(&values(json!({}), &[rule()]));
+    cluster.release(Helm::V4).upgrade(&json!({"protection": {"gardener": false}})).ok();
+    cluster.release(Helm::V4).upgrade(&json!({})).ok();
+    cluster.wait_ca_bundles();
 }

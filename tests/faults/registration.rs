@@ -48,6 +48,29 @@ fn rules_fail_closed_before_holdfast_has_ever_run_and_precisely_once_it_has() {
 }
 
 #[test]
+fn a_rule_that_is_added_while_holdfast_is_down_fails_closed() {
+    for helm in [Helm::V3, Helm::V4] {
+        let cluster = Cluster::empty();
+        let (admin, release) = (cluster.admin(), cluster.release(helm));
+        let [(_, ruled), (_, free)] = ["prod", "dev"].map(|env| key_in(&cluster, env));
+        let unchanged =
+            json!({"name": "maps", "resources": ["configmaps"], "objectSelector": {"matchLabels": {"a": "b"}}});
+        release.install(&json!({"protection": {"rules": [unchanged]}})).ok();
+        cluster.start_replica(&Launch::default()).kill();
+
+        release.upgrade(&json!({"protection": {"rules": [unchanged, rule()]}})).ok();
+        cluster.wait_registered(&ruled);
+        fails_closed(admin.delete(&ruled));
+        let map = object("v1", "ConfigMap", free["metadata"]["namespace"].as_str().unwrap(), "ordinary");
+        admin.delete(&admin.create(&map).ok()).ok();
+
+        cluster.start_replica(&Launch::default()).kill();
+        eventually("what no rule covers can be deleted", || admin.delete(&free));
+        fails_closed(admin.delete(&ruled));
+    }
+}
+
+#[test]
 fn wiped_entries_are_written_back_and_a_deleted_configuration_is_not() {
     let cluster = Cluster::running(&values());
     let (admin, replica, (_, ruled)) = (cluster.admin(), cluster.replica(), key_in(&cluster, "prod"));
@@ -92,4 +115,29 @@ fn while_the_entries_cannot_be_written_the_charts_entry_stands_in() {
     admin.patch(&role, json!({"rules": rights})).ok();
     eventually("the entries are back", || is_parked(&cluster));
     cluster.wait_guarded(&ruled);
+}
+
+#[test]
+fn two_hundred_rules_with_long_labels_of_their_own_get_precise_entries() {
+    let key = |n: usize, of: &str| format!("a-division-with-a-rather-long-name.platform.example.com/{of}-of-team-{n}");
+    let rule = |n: usize| {
+        json!({
+            "name": format!("team-{n}"),
+            "resources": ["secrets"],
+            "namespaceSelector": {"matchExpressions": [{"key": key(n, "home"), "operator": "Exists"}]},
+            "objectSelector": {"matchLabels": {key(n, "data"): "yes"}},
+        })
+    };
+    let cluster = Cluster::running(&json!({"protection": {"rules": (0..200).map(rule).collect::<Value>()}}));
+    assert!(is_parked(&cluster), "{}", cluster.replica().log_tail());
+    let (admin, (home, secret)) = (cluster.admin(), key_in(&cluster, "dev"));
+    admin.patch(&home, labelled(json!({}), &key(137, "home"), "a")).ok();
+    admin.patch(&secret, labelled(json!({}), &key(137, "data"), "yes")).ok();
+    cluster.wait_registered(&secret);
+    cluster.kill_replicas();
+
+    fails_closed(admin.delete(&secret));
+    fails_closed(admin.patch(&secret, labelled(json!({}), &key(137, "data"), "no")));
+    fails_closed(admin.patch(&home, json!({"metadata": {"labels": {key(137, "home"): null}}})));
+    eventually("a harmless label passes", || admin.patch(&home, labelled(json!({}), &key(137, "home"), "b")));
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::cluster::labelled;
+use super::cluster::{labelled, pod};
 use super::traffic::Traffic;
 use crate::sandbox::{Client, Reply, Sandbox, confirmation, eventually, object, owned_by, protected};
 
@@ -60,11 +60,9 @@ impl Stream {
         let precious = create(owned_by(&owner, protected(object("v1", "ConfigMap", &namespace, "precious"))));
         let key = labelled(object("v1", "Secret", &namespace, "key"), "tier", "keys");
         let ruled = create(owned_by(&ruled_owner, key));
-        for root in [&owner, &ruled_owner, &ruled] {
-            eventually("Holdfast has seen what is at stake", || user.dry_run(root).code == 403);
-        }
 
         let mut stream = Self { namespace, user, attempts: vec![], traffic: Traffic::default() };
+        [&owner, &ruled_owner, &ruled].into_iter().for_each(|root| stream.wait_seen(root));
         // Three workers, so that a slow request of one leaves no moment unwatched by the others.
         stream.repeat(Duration::from_millis(50), vec![Attempt::Delete(owner), Attempt::Delete(ruled_owner)]);
         let direct = vec![
@@ -74,9 +72,22 @@ impl Stream {
             Attempt::RemoveLabel(ruled, "tier"),
         ];
         stream.repeat(Duration::from_millis(50), direct);
-        stream.repeat(Duration::from_secs(1), vec![Attempt::Delete(root.clone()), Attempt::RemoveLabel(root, "env")]);
+        stream
+            .repeat(Duration::from_millis(500), vec![Attempt::Delete(root.clone()), Attempt::RemoveLabel(root, "env")]);
         stream.flow();
         stream
+    }
+
+    /// Only under the first release, where a dry run shows that a Pod's real deletion is reviewed too.
+    pub fn add_a_pod_that_owns_something(&mut self) {
+        let owner = self.user.create(&pod(&self.namespace, "owner")).ok();
+        self.user.create(&owned_by(&owner, protected(object("v1", "ConfigMap", &self.namespace, "of-a-pod")))).ok();
+        self.wait_seen(&owner);
+        self.repeat(Duration::from_millis(50), vec![Attempt::Delete(owner)]);
+    }
+
+    fn wait_seen(&self, root: &Value) {
+        eventually("Holdfast has seen what is at stake", || self.user.dry_run(root).code == 403);
     }
 
     fn repeat(&mut self, pause: Duration, attempts: Vec<Attempt>) {

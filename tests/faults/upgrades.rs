@@ -36,7 +36,8 @@ fn there_and_back(helm: Helm, mode: Mode, reuse_values: bool) {
     cluster.start_replicas(&former());
     let former_pods = eventually("the Deployment has its Pods", || Some(pods()).filter(|pods| pods.len() == 2));
     set_phase(&cluster, &former_pods, "Running");
-    let stream = Stream::start(&cluster);
+    let mut stream = Stream::start(&cluster);
+    stream.add_a_pod_that_owns_something();
 
     let flags: &[_] =
         if matches!((helm, mode), (Helm::V4, Mode::CertManager)) { &["--server-side=false"] } else { &[] };
@@ -58,6 +59,7 @@ fn there_and_back(helm: Helm, mode: Mode, reuse_values: bool) {
     eventually("the rules' entries have stopped reporting", || {
         cluster.entries().iter().any(|entry| entry["clientConfig"]["service"]["path"] == "/webhooks/enforce")
     });
+    assert!(cluster.entries().iter().all(|entry| entry["name"] != "pods.handover.holdfast.dev"));
     deletions.flow();
     drop(deletions);
     stream.settle();

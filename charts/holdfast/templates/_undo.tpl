@@ -5,17 +5,18 @@
 
 {{/*
 The other entries leave exempt users out, so their deletions are recorded through these, which fail open.
+They are there, with no rules, even when nobody needs them: Helm 4 cannot remove an entry that cert-manager has filled.
 Takes "root" and "churn", the resources that are not sent.
 */}}
 {{- define "holdfast.exemptEntries" -}}
 {{- $exempt := (include "holdfast.protection" .root | fromJson).exempt | default dict }}
-{{- if and (.root.Values.undo).enabled (or $exempt.users $exempt.groups) }}
 {{- $definitions := "customresourcedefinitions.apiextensions.k8s.io" }}
 {{- range $name := list "exempt" "exempt-definitions" }}
 {{- $entry := include "holdfast.entry" (dict "root" $.root "name" (printf "%s.holdfast.dev" $name) "closed" false "conditions" dict) | fromYamlArray | first }}
 {{- /* A CRD's instances are stored before the answer, which takes longer. */}}
 {{- if ne $name "exempt" }}{{ $_ := set $entry "timeoutSeconds" $.root.Values.webhook.timeoutSeconds }}{{ end }}
 {{ omit $entry "matchConditions" | list | toYaml }}
+{{- if and ($.root.Values.undo).enabled (or $exempt.users $exempt.groups) }}
   matchConditions:
     - name: recorded
       expression: |-

@@ -71,3 +71,36 @@ The fields that all entries share. Takes "root", "name", "closed" (whether reque
     {{- end }}
   {{- end }}
 {{- end }}
+
+{{/* The resources whose every deletion fails closed, as JSON. */}}
+{{- define "holdfast.cascadeRoots" -}}
+["namespaces", "customresourcedefinitions.apiextensions.k8s.io", "persistentvolumeclaims"]
+{{- end }}
+
+{{/* An entry for every resource that the enforced rules name, whatever their selectors. Takes "root", "name" and "rules". */}}
+{{- define "holdfast.standIn" -}}
+{{- $roots := include "holdfast.cascadeRoots" . | fromJsonArray }}
+{{- $deleted := list }}
+{{- $updated := list }}
+{{- range .rules }}{{ if ne (.mode | default "enforce") "warn" }}
+  {{- $deleted = concat $deleted .resources }}
+  {{- $updated = concat $updated .resources (empty .namespaceSelector | ternary list (list "namespaces")) }}
+{{- end }}{{ end }}
+{{- include "holdfast.entry" (dict "root" .root "name" .name "closed" (not .root.Values.webhook.hibernationSafe)
+  "conditions" (dict
+    "not-terminating" (printf "!has(oldObject.metadata.deletionTimestamp) || request.operation == 'UPDATE' && (%s || %s)"
+      (include "holdfast.cel.is" "namespaces") (include "holdfast.cel.boundVolume" "oldObject"))
+    "not-holdfasts-own" (printf "!%s" (include "holdfast.cel.own" .root))
+    "not-an-eviction" (printf "!%s" (include "holdfast.cel.eviction" .))
+    "deletes-or-may-weaken" (printf "request.operation == 'DELETE' || %s\n|| %s\n|| %s"
+      (include "holdfast.cel.changed" "metadata.?labels") (include "holdfast.cel.confirms" .) (include "holdfast.cel.volumeChange" .)))) }}
+  {{- with $updated }}
+  rules:
+    {{- range uniq $deleted }}{{ if not (has . $roots) }}
+    {{- include "holdfast.resourceRule" (dict "resource" . "operation" "DELETE") | nindent 4 }}
+    {{- end }}{{ end }}
+    {{- range uniq $updated }}
+    {{- include "holdfast.resourceRule" (dict "resource" . "operation" "UPDATE") | nindent 4 }}
+    {{- end }}
+  {{- end }}
+{{- end }}

@@ -36,6 +36,10 @@
   resources: [validatingwebhookconfigurations]
   resourceNames: [{{ include "holdfast.fullname" . | quote }}]
   verbs: [get, list, watch, patch]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingwebhookconfigurations]
+  resourceNames: [{{ printf "%s-handover" (include "holdfast.fullname" .) | quote }}]
+  verbs: [get, patch]
 {{- /* OpenShift lets only those who may delete an object give it an owner. */}}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingwebhookconfigurations]

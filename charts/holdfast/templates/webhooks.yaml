@@ -5,7 +5,7 @@ configuration. docs/architecture.md has the table.
 */ -}}
 {{- define "holdfast.floor" }}
 {{- $protection := include "holdfast.protection" . | fromJson }}
-{{- $roots := list "namespaces" "customresourcedefinitions.apiextensions.k8s.io" "persistentvolumeclaims" }}
+{{- $roots := include "holdfast.cascadeRoots" . | fromJsonArray }}
 {{- $churn := list "pods" "replicasets.apps" "events" "events.events.k8s.io" "leases.coordination.k8s.io" "endpoints" "endpointslices.discovery.k8s.io" }}
 {{- /* Gardener and AKS do not stop a cluster in which an update, or a wildcard, fails closed. */}}
 {{- $closed := not .Values.webhook.hibernationSafe }}
@@ -13,7 +13,6 @@ configuration. docs/architecture.md has the table.
 {{- $alive := "!has(oldObject.metadata.deletionTimestamp)" }}
 {{- /* A chart's own Pods and Endpoints must stay when its uninstall is refused. */}}
 {{- $helmsOwn := "!has(oldObject.metadata.ownerReferences) && oldObject.metadata.?annotations[?'meta.helm.sh/release-name'].hasValue()" }}
-{{- $isNamespace := include "holdfast.cel.is" "namespaces" }}
 {{- $bound := include "holdfast.cel.boundVolume" "oldObject" }}
 {{- $notRoot := printf "!%s && !%s" (include "holdfast.cel.resourceIn" $roots) $bound }}
 {{- $notEviction := printf "!%s" (include "holdfast.cel.eviction" .) }}
@@ -88,29 +87,8 @@ webhooks:
     - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], operations: [CREATE, UPDATE], scope: "*"}
 
 {{- /* Stands in for the rules' own entries until Holdfast has written them, so that an upgrade leaves no gap. */}}
-{{- $deleted := list }}
-{{- $updated := list }}
-{{- range $protection.rules }}{{ if ne (.mode | default "enforce") "warn" }}
-  {{- $deleted = concat $deleted .resources }}
-  {{- $updated = concat $updated .resources (empty .namespaceSelector | ternary list (list "namespaces")) }}
-{{- end }}{{ end }}
 
-{{ include "holdfast.entry" (dict "root" $ "name" "rules.holdfast.dev" "closed" $closed
-  "conditions" (dict
-    "not-terminating" (printf "%s || request.operation == 'UPDATE' && (%s || %s)" $alive $isNamespace $bound)
-    "not-holdfasts-own" (printf "!%s" (include "holdfast.cel.own" .))
-    "not-an-eviction" $notEviction
-    "deletes-or-may-weaken" (printf "request.operation == 'DELETE' || %s\n|| %s\n|| %s"
-      (include "holdfast.cel.changed" "metadata.?labels") (include "holdfast.cel.confirms" .) (include "holdfast.cel.volumeChange" .)))) }}
-  {{- with $updated }}
-  rules:
-    {{- range uniq $deleted }}{{ if not (has . $roots) }}
-    {{- include "holdfast.resourceRule" (dict "resource" . "operation" "DELETE") | nindent 4 }}
-    {{- end }}{{ end }}
-    {{- range uniq $updated }}
-    {{- include "holdfast.resourceRule" (dict "resource" . "operation" "UPDATE") | nindent 4 }}
-    {{- end }}
-  {{- end }}
+{{ include "holdfast.standIn" (dict "root" $ "name" "rules.holdfast.dev" "rules" $protection.rules) }}
 {{ include "holdfast.exemptEntries" (dict "root" $ "churn" $churn) }}
 
 {{- if $protection.gardener }}

@@ -24,7 +24,7 @@ use super::tls::Tls;
 use super::x509::Certificate;
 use crate::cluster::backoff::Backoff;
 use crate::cluster::changes::changes;
-use crate::cluster::client::{describe, within, won};
+use crate::cluster::client::{describe, status_code, within, won};
 use crate::guard::Installation;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -156,8 +156,11 @@ impl Managed {
     async fn read_configurations(&mut self) -> anyhow::Result<Vec<ValidatingWebhookConfiguration>> {
         let mut configurations = Vec::new();
         for (position, (name, was_missing)) in self.names.iter_mut().enumerate() {
-            let configuration = within(CALL_TIMEOUT, self.configurations.get_opt(name)).await;
-            let configuration = configuration.map_err(|error| failure("read the webhook configuration", &error))?;
+            let configuration = match within(CALL_TIMEOUT, self.configurations.get_opt(name)).await {
+                // Helm removes a further configuration and the right to it together. The first must still be served.
+                Err(error) if position > 0 && status_code(&error) == Some(403) => None,
+                read => read.map_err(|error| failure("read the webhook configuration", &error))?,
+            };
             if configuration.is_none() && !*was_missing {
                 let effect = if position == 0 { "nothing is protected" } else { "its requests are not reviewed" };
                 tracing::warn!(name, "the ValidatingWebhookConfiguration is missing, so {effect}");
