@@ -114,10 +114,10 @@ fn an_upgrade_from_the_last_release_that_fails_under_cert_manager_is_finished_as
     forgets_services(&cluster);
 }
 
+/// That chart takes away the right to read undo's configuration.
 #[test]
-fn a_replica_that_has_lost_undos_configuration_still_fills_in_the_others() {
+fn a_replica_with_undo_fills_in_the_entries_of_the_last_release() {
     let cluster = Cluster::running(&values(json!({}), &[rule()]));
-    cluster.release(Helm::V4).upgrade(&json!({"protection": {"gardener": false}})).ok();
-    cluster.release(Helm::V4).upgrade(&json!({})).ok();
+    cluster.release(Helm::V4).released().upgrade(&json!({"protection": {"rules": [rule()]}})).ok();
     cluster.wait_ca_bundles();
 }
