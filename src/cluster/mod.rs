@@ -4,6 +4,7 @@ pub mod backoff;
 pub mod changes;
 pub mod client;
 mod connections;
+pub mod definition;
 pub mod discovery;
 pub mod events;
 pub mod kubeconfig;

@@ -13,11 +13,11 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
-use super::definitions::{Definition, UNSERVED};
 use super::live::{CALLS_FOR_A_PAGE, CONCURRENT_CALLS, gap};
 use super::shared::Shared;
 use super::sought::Sought;
 use crate::cluster::client::{describe, status_code};
+use crate::cluster::definition::{Definition, UNSERVED};
 use crate::cluster::discovery::Resource;
 use crate::model::{Facts, Gap, GroupResource, Object, Obstacle, Role};
 

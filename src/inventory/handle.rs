@@ -12,12 +12,13 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::contents::{Rounds, instances};
-use super::definitions::{Definitions, UNSERVED};
+use super::definitions::Definitions;
 use super::follower;
 use super::health::Health;
 use super::live::{CONCURRENT_CALLS, Live, gap};
 use super::shared::Shared;
 use super::sought::Sought;
+use crate::cluster::definition::UNSERVED;
 use crate::guard::{Policy, Shape, helm};
 use crate::model::{Facts, Gap, GroupResource, Need, Object, Obstacle, Release, Role};
 use crate::server::metrics::Metrics;

@@ -13,48 +13,12 @@ use super::record::{self, Deleted, Entry};
 use super::room::Room;
 use super::store::{TIMEOUT, plain};
 use crate::cluster::client::status_code;
+use crate::cluster::definition::Definition;
 use crate::cluster::pages::{Listing, Part};
-use crate::model::{or_default, quantity};
+use crate::model::{GroupResource, quantity};
 
 const PAGE: u32 = 200;
 const CONCURRENT_WRITES: usize = 4;
-
-#[derive(Deserialize)]
-struct Definition {
-    spec: Spec,
-    #[serde(default, deserialize_with = "or_default")]
-    status: Status,
-}
-
-#[derive(Deserialize)]
-struct Spec {
-    names: Names,
-    versions: Vec<Version>,
-}
-
-#[derive(Deserialize)]
-struct Names {
-    kind: String,
-}
-
-#[derive(Deserialize)]
-struct Version {
-    name: String,
-    served: bool,
-    storage: bool,
-}
-
-#[derive(Default, Deserialize)]
-struct Status {
-    #[serde(default, deserialize_with = "or_default")]
-    conditions: Vec<Condition>,
-}
-
-#[derive(Deserialize)]
-struct Condition {
-    r#type: String,
-    status: String,
-}
 
 #[derive(Deserialize)]
 struct Instance {
@@ -100,17 +64,16 @@ fn check_size(room: &Room, records: &[Vec<Secret>]) -> anyhow::Result<u64> {
 
 /// A record for each page of instances.
 async fn pack(room: &Room, crd: &Deleted) -> anyhow::Result<Vec<Vec<Secret>>> {
-    let Definition { spec, status } = serde_json::from_str(&crd.json).map_err(|_| anyhow!("the CRD is malformed"))?;
-    let established = status.conditions.iter().any(|it| it.r#type == "Established" && it.status == "True");
-    if !established {
-        return Ok(Vec::new());
-    }
-    // The storage version needs no conversion webhook, which may be gone with its operator.
-    let served = spec.versions.into_iter().filter(|version| version.served).max_by_key(|version| version.storage);
+    let definition = Definition::parse(&GroupResource::from_name(&crd.entry.name), &crd.json);
+    let resource = match definition.map_err(|_| anyhow!("the CRD is malformed"))? {
+        Definition::Absent => return Ok(Vec::new()),
+        Definition::Unserved { .. } => bail!("none of its versions is served"),
+        Definition::Served { resource, .. } => resource,
+    };
     let request = Entry {
         resource: crd.entry.name.clone(),
-        version: served.context("none of its versions is served")?.name,
-        kind: spec.names.kind,
+        version: resource.version,
+        kind: resource.kind,
         definition: Some(crd.entry.uid.clone()),
         ..crd.entry.clone()
     };
