@@ -28,7 +28,7 @@ use crate::reconcile;
 use crate::registration::{Monitor, Registrar, rights};
 use crate::review::{Reporter, Reviewer};
 use crate::server::certificates::Tls;
-use crate::server::certificates::files::{Files, Source};
+use crate::server::certificates::files::{Files, PemPaths};
 use crate::server::certificates::managed::Managed;
 use crate::server::listener::{Limits, Listener, Shutdown, Stats};
 use crate::server::metrics::Metrics;
@@ -76,8 +76,8 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     // Whatever can be wrong on this machine is found before the cluster is asked anything.
     reconcile::check(&config.reconcilers)?;
     let tls = Tls::new(&metrics);
-    let serving = settings.tls_files.clone().map(|(certificate, key)| Source::Serving { certificate, key });
-    for source in serving.into_iter().chain(settings.client_ca.clone().map(Source::ClientAuthorities)) {
+    let serving = settings.tls_files.clone().map(|(certificate, key)| PemPaths::Serving { certificate, key });
+    for source in serving.into_iter().chain(settings.client_ca.clone().map(PemPaths::ClientAuthorities)) {
         parts.spawn("certificate reload", Files::load(source, tls.clone()).await?.follow().map(Ok));
     }
     let reviews = listen.bind().await.with_context(|| format!("cannot listen on {listen}"))?;

@@ -20,9 +20,9 @@ pub fn is_workload(object: &Object) -> bool {
 }
 
 /// The objects of a graph, under their owners' UIDs.
-pub struct Ownership<'a>(HashMap<&'a str, Vec<&'a Arc<Object>>>);
+pub struct Dependents<'a>(HashMap<&'a str, Vec<&'a Arc<Object>>>);
 
-impl<'a> Ownership<'a> {
+impl<'a> Dependents<'a> {
     pub fn of(graph: &'a Graph) -> Self {
         let mut dependents: HashMap<_, Vec<_>> = HashMap::new();
         for object in graph.objects() {

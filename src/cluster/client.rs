@@ -9,7 +9,7 @@ use kube::client::ConfigExt;
 use kube::{Client, Config};
 use tower::{BoxError, ServiceBuilder};
 
-use super::connections::Connections;
+use super::connections::ConnectionPool;
 use super::token::Bearer;
 
 /// Connects with `KUBECONFIG` or the Pod's ServiceAccount.
@@ -34,7 +34,7 @@ pub fn from_config(mut config: Config) -> anyhow::Result<Client> {
         tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name));
     }
 
-    let connections = Connections::new(tls.enable_all_versions().wrap_connector(tcp));
+    let connections = ConnectionPool::new(tls.enable_all_versions().wrap_connector(tcp));
 
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())

@@ -24,13 +24,13 @@ type Connector = HttpsConnector<HttpConnector>;
 type Connection = Client<Connector, Body>;
 
 #[derive(Clone)]
-pub struct Connections {
+pub struct ConnectionPool {
     connector: Connector,
     /// Each request holds a reference to its connection until its response ends.
     clients: Arc<Mutex<Vec<Arc<Connection>>>>,
 }
 
-impl Connections {
+impl ConnectionPool {
     pub fn new(connector: Connector) -> Self {
         Self { connector, clients: Arc::default() }
     }

@@ -41,7 +41,7 @@ impl std::fmt::Display for Key {
 pub struct Cache<T: Body> {
     pub(super) store: Store<View<T>>,
     pub(super) resource: ApiResource,
-    indexes: Arc<Mutex<Vec<Index<T>>>>,
+    indexes: Arc<Mutex<Vec<Referrers<T>>>>,
 }
 
 impl<T: Body> Cache<T> {
@@ -54,8 +54,8 @@ impl<T: Body> Cache<T> {
     }
 
     /// Indexes the objects by those that they refer to. Call it before the controller runs.
-    pub fn index(&self, refers_to: fn(&View<T>) -> Vec<Key>) -> Index<T> {
-        let index = Index { refers_to, referrers: Arc::default() };
+    pub fn index(&self, refers_to: fn(&View<T>) -> Vec<Key>) -> Referrers<T> {
+        let index = Referrers { refers_to, referrers: Arc::default() };
         self.indexes.lock().push(index.clone());
         index
     }
@@ -69,12 +69,12 @@ impl<T: Body> Cache<T> {
 
 /// Finds the cached objects that refer to another, without a scan.
 #[derive(Clone)]
-pub struct Index<T> {
+pub struct Referrers<T> {
     refers_to: fn(&View<T>) -> Vec<Key>,
     referrers: Arc<Mutex<HashMap<Key, HashSet<Key>>>>,
 }
 
-impl<T> Index<T> {
+impl<T> Referrers<T> {
     pub fn referring_to(&self, target: &Key) -> Vec<Key> {
         self.referrers.lock().get(target).into_iter().flatten().cloned().collect()
     }
@@ -141,7 +141,7 @@ mod tests {
     fn an_index_agrees_with_a_scan_after_any_changes_and_keeps_nothing_empty() {
         let seed = fastrand::u64(..);
         let mut random = fastrand::Rng::with_seed(seed);
-        let index = Index { refers_to: targets, referrers: Arc::default() };
+        let index = Referrers { refers_to: targets, referrers: Arc::default() };
         let mut objects: [Option<Pointer>; 6] = Default::default();
         for _ in 0..500 {
             let (number, to) = (random.usize(..6), [random.u8(..4), random.u8(..4)]);

@@ -35,7 +35,7 @@ pub struct Caller {
 }
 
 /// A whole list. Before acting on `objects`, make sure that none of the `malformed` could matter.
-pub struct Listing<T> {
+pub struct WholeList<T> {
     pub objects: Vec<View<T>>,
     pub malformed: Vec<Malformed>,
 }
@@ -131,15 +131,15 @@ impl<T: Body> Objects<T> {
 
     /// For a list in which every object matters: a malformed one is an error. `labels` is a selector, and may be empty.
     pub async fn list(&self, namespace: &str, labels: &str) -> Result<Vec<View<T>>, ApiError> {
-        let Listing { objects, malformed } = self.list_readable(namespace, labels).await?;
+        let WholeList { objects, malformed } = self.list_readable(namespace, labels).await?;
         malformed.first().map_or(Ok(objects), |malformed| Err(malformed.error(&self.resource.kind)))
     }
 
     /// Every page, or an error. A malformed object gets a warning, and is set aside.
-    pub async fn list_readable(&self, namespace: &str, labels: &str) -> Result<Listing<T>, ApiError> {
+    pub async fn list_readable(&self, namespace: &str, labels: &str) -> Result<WholeList<T>, ApiError> {
         let mut items = pages::items(self.api::<Parsed<T>>(namespace), ListParams::default().labels(labels), TIMEOUT);
         let failed = |error| ApiError::new(self.action("list", (namespace, "")), &error);
-        let mut listing = Listing { objects: Vec::new(), malformed: Vec::new() };
+        let mut listing = WholeList { objects: Vec::new(), malformed: Vec::new() };
         while let Some(Parsed(item)) = items.try_next().await.map_err(failed)? {
             match item {
                 Ok(object) => listing.objects.push(object),

@@ -111,7 +111,7 @@ fn is_made_again(object: &Object) -> bool {
 }
 
 /// A volume whose data Kubernetes is about to erase.
-pub struct Release {
+pub struct ReleasedVolume {
     pub created: Timestamp,
     /// One that goes straight from Pending to Released was made from an old manifest, and its data is older than it.
     pub was_bound: bool,
@@ -120,7 +120,7 @@ pub struct Release {
 }
 
 /// Until when the volume is kept, if at all. Disks cost money, so those of short test runs are not.
-pub fn keep_until(settings: &Undo, release: &Release, now: Timestamp) -> Option<Timestamp> {
+pub fn keep_until(settings: &Undo, release: &ReleasedVolume, now: Timestamp) -> Option<Timestamp> {
     let age = now.duration_since(release.created).max(jiff::SignedDuration::ZERO);
     let young = release.was_bound && !release.restored && age < settings.volumes.min_age.signed();
     let until = now.checked_add(settings.volumes.retention.signed()).unwrap_or(Timestamp::MAX);
@@ -229,7 +229,7 @@ mod tests {
     #[test]
     fn keeps_a_volume_unless_its_data_is_young() {
         let kept = |more, age: i64, was_bound, restored| {
-            keep_until(&settings(more), &Release { created: minutes(-age), was_bound, restored }, minutes(0))
+            keep_until(&settings(more), &ReleasedVolume { created: minutes(-age), was_bound, restored }, minutes(0))
         };
         assert_eq!(kept("", 24 * 60, true, false), Some(minutes(72 * 60)));
         assert_eq!(kept("", 24 * 60 - 1, true, false), None);

@@ -37,7 +37,7 @@ impl Pointer {
 }
 
 /// What a deletion could reach, were every owner the only one.
-pub struct Reach {
+pub struct Reachable {
     /// Objects that matter only if they are still protected.
     pub leaves: Vec<Pointer>,
     /// Objects that lead to others.
@@ -362,7 +362,7 @@ impl Index {
     }
 
     /// `None` if deleting `roots` can reach nothing that may block.
-    pub fn reach<'a>(&self, roots: impl IntoIterator<Item = &'a Object>) -> Option<Reach> {
+    pub fn reach<'a>(&self, roots: impl IntoIterator<Item = &'a Object>) -> Option<Reachable> {
         let reached = self.below(roots);
         // A bound volume has its claim's protection.
         let volumes = reached.values().filter(|entry| entry.role() == Role::Volume);
@@ -370,7 +370,7 @@ impl Index {
         let claims = claims.filter(|entry| entry.role() == Role::Claim);
         let strictest = reached.values().copied().chain(claims).filter_map(|entry| entry.may_block).max()?;
 
-        let mut reach = Reach { leaves: Vec::new(), branches: Vec::new(), strictest };
+        let mut reach = Reachable { leaves: Vec::new(), branches: Vec::new(), strictest };
         for entry in reached.into_values() {
             let is_leaf =
                 entry.role() == Role::Plain && entry.azure.is_none() && !self.has_dependents(&entry.pointer.uid);

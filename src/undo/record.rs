@@ -164,7 +164,7 @@ impl Deleted {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Index {
+pub struct RecordIndex {
     /// How many parts hold the objects. With none, the head does.
     pub parts: u16,
     /// Of the compressed objects.
@@ -178,7 +178,7 @@ pub fn encode(batch: &[Deleted]) -> Vec<Secret> {
     let objects = deflate(["["].into_iter().chain(bodies).chain(["]"]));
     let parts: Vec<_> = if objects.len() > MOST_IN_HEAD { objects.chunks(MOST_IN_PART).collect() } else { Vec::new() };
     let entries = batch.iter().map(|deleted| deleted.entry.clone()).collect();
-    let index = Index { parts: parts.len() as u16, sha256: sha256(&objects), entries };
+    let index = RecordIndex { parts: parts.len() as u16, sha256: sha256(&objects), entries };
     let index = deflate([serde_json::to_string(&index).expect("an index is plain data").as_str()]);
 
     // The same batch gets the same name, so a write can be repeated.
@@ -222,16 +222,16 @@ pub fn part_name(head: &str, number: u16) -> String {
 }
 
 /// No error quotes what the record holds.
-pub fn index(head: &Secret) -> anyhow::Result<Index> {
+pub fn index(head: &Secret) -> anyhow::Result<RecordIndex> {
     let text = inflate(data(head, INDEX)?).context("its index cannot be unpacked")?;
-    let index: Index = serde_json::from_str(&text).map_err(|_| anyhow!("its index is malformed"))?;
+    let index: RecordIndex = serde_json::from_str(&text).map_err(|_| anyhow!("its index is malformed"))?;
     ensure!(index.entries.iter().all(Entry::is_addressable), "its index names an impossible object");
     ensure!(index.parts > 0 || sha256(data(head, OBJECTS)?) == index.sha256, "its objects fail their checksum");
     Ok(index)
 }
 
 /// `holders` are the parts in order, or the head if there are none.
-pub fn objects(index: Index, holders: &[Secret]) -> anyhow::Result<Vec<Deleted>> {
+pub fn objects(index: RecordIndex, holders: &[Secret]) -> anyhow::Result<Vec<Deleted>> {
     let packed = holders.iter().map(|holder| data(holder, OBJECTS)).collect::<anyhow::Result<Vec<_>>>()?.concat();
     ensure!(sha256(&packed) == index.sha256, "its objects fail their checksum");
     let text = inflate(&packed).context("its objects cannot be unpacked")?;

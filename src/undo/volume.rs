@@ -10,7 +10,7 @@ use kube::api::{ApiResource, DynamicObject, ObjectMeta, TypeMeta};
 use serde_json::{Value, json};
 
 use super::record::{CLAIMS, Deleted, Entry};
-use crate::guard::undo::{KEPT, Release};
+use crate::guard::undo::{KEPT, ReleasedVolume};
 use crate::model::quantity;
 
 pub const KEPT_UNTIL: &str = "holdfast.dev/kept-until";
@@ -103,8 +103,8 @@ impl Disk {
         self.annotation(POLICY)
     }
 
-    pub fn release(&self) -> Release {
-        Release {
+    pub fn release(&self) -> ReleasedVolume {
+        ReleasedVolume {
             created: self.0.creation_timestamp().map(|time| time.0).unwrap_or_default(),
             was_bound: self.is_bound(),
             restored: self.annotation(RESTORED_FROM).is_some(),

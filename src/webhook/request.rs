@@ -41,13 +41,13 @@ pub struct Request<'a> {
 type Sent<'a> = Option<Result<SentObject<'a>, String>>;
 
 #[derive(Debug)]
-pub struct Malformed {
+pub struct MalformedReview {
     pub version: Version,
     pub uid: String,
     pub cause: String,
 }
 
-pub fn decode<'a>(content_type: Option<&HeaderValue>, body: &'a [u8]) -> Result<Request<'a>, Malformed> {
+pub fn decode<'a>(content_type: Option<&HeaderValue>, body: &'a [u8]) -> Result<Request<'a>, MalformedReview> {
     let media_type = content_type.and_then(|value| value.to_str().ok()?.split(';').next());
     if !media_type.is_some_and(|it| it.trim().eq_ignore_ascii_case("application/json")) {
         return Err(malformed(b"", "the Content-Type must be application/json".to_owned()));
@@ -57,13 +57,13 @@ pub fn decode<'a>(content_type: Option<&HeaderValue>, body: &'a [u8]) -> Result<
     if let Some(shortened) = shorten_strings(text) {
         let Request { version, uid, old, new, .. } = decode_text(&shortened)?;
         if let Some(cause) = [old, new].into_iter().flatten().find_map(Result::err) {
-            return Err(Malformed { version, uid: uid.into_owned(), cause });
+            return Err(MalformedReview { version, uid: uid.into_owned(), cause });
         }
     }
     decode_text(text)
 }
 
-fn decode_text(text: &str) -> Result<Request<'_>, Malformed> {
+fn decode_text(text: &str) -> Result<Request<'_>, MalformedReview> {
     let request = match serde_json::from_str::<Envelope<SentObject>>(text).ok() {
         Some(envelope) => envelope.open(text, Ok),
         // Again with the objects left raw, to tell a bad object from a bad review.
@@ -76,7 +76,7 @@ fn decode_text(text: &str) -> Result<Request<'_>, Malformed> {
 }
 
 /// Echoes the version and UID if they can be made out, or the API server would hide the cause.
-fn malformed(body: &[u8], cause: String) -> Malformed {
+fn malformed(body: &[u8], cause: String) -> MalformedReview {
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase")]
     struct Outline<'a> {
@@ -91,7 +91,7 @@ fn malformed(body: &[u8], cause: String) -> Malformed {
     }
     let outline: Outline = serde_json::from_slice(body).unwrap_or_default();
     let uid = Some(outline.request.uid).filter(|uid| !uid.is_too_long()).unwrap_or_default();
-    Malformed { version: outline.api_version, uid: uid.0.into_owned(), cause }
+    MalformedReview { version: outline.api_version, uid: uid.0.into_owned(), cause }
 }
 
 impl<'a> Request<'a> {

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::confirm::{ask, is_gone, with_way_out};
-use crate::cli::claims::{self, Ownership};
+use crate::cli::claims::{self, Dependents};
 use crate::cli::output::{self, Format};
 use crate::cli::reach::Surroundings;
 use crate::cli::selection::{self, Selection};
@@ -149,7 +149,7 @@ async fn with_claims(session: &Session, roots: &[Arc<Object>]) -> anyhow::Result
     if let Some(left_out) = &around.left_out {
         output::warning(format_args!("claims may be missed, since you cannot list {left_out}"));
     }
-    let ownership = Ownership::of(&around.graph);
+    let ownership = Dependents::of(&around.graph);
     let all_claims: Vec<_> = around.graph.objects().filter(|it| it.role() == Role::Claim).collect();
 
     let (mut objects, mut later) = (Vec::new(), Vec::new());

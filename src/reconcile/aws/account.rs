@@ -17,10 +17,10 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Login {
     pub keys: Option<Credentials>,
     /// Assumed in this order, each with the credentials of the one before.
-    pub roles: Vec<Role>,
+    pub roles: Vec<AssumedRole>,
 }
 
-pub struct Role {
+pub struct AssumedRole {
     pub arn: String,
     pub session_name: Option<String>,
     pub external_id: Option<String>,
@@ -82,7 +82,7 @@ async fn ambient(config: &SdkConfig) -> Result<Credentials, AwsError> {
     provider.provide_credentials().await.map_err(|error| failure(root_cause(&error)))
 }
 
-async fn assume(config: &SdkConfig, role: Role) -> Result<Credentials, AwsError> {
+async fn assume(config: &SdkConfig, role: AssumedRole) -> Result<Credentials, AwsError> {
     const ACTION: &str = "sts:AssumeRole";
     let request = aws_sdk_sts::Client::new(config)
         .assume_role()

@@ -1,7 +1,7 @@
 //! Proves from live reads of the management cluster that a workload has stopped.
 
 use super::api::{self, Bare, Cluster, Infrastructure};
-use super::gate::{Record, Step, Subject};
+use super::gate::{ClusterObject, Record, Step};
 use super::resource::{ControlPlane, TargetCluster, Tasks};
 use crate::config::AwsGc;
 use crate::controller::{ApiError, Objects, Task, View};
@@ -46,14 +46,19 @@ impl Management {
         Ok(Self { task, settings, clusters, triggers, machines })
     }
 
-    pub async fn cluster_of(&self, subject: Subject<'_>) -> Result<Option<View<Cluster>>, ApiError> {
+    pub async fn cluster_of(&self, subject: ClusterObject<'_>) -> Result<Option<View<Cluster>>, ApiError> {
         match subject.cluster() {
             Some(name) => self.clusters.get(subject.object.namespace(), &name).await,
             None => Ok(None),
         }
     }
 
-    pub async fn clearance(&self, subject: Subject<'_>, record: &Record, tasks: Tasks) -> Result<Clearance, ApiError> {
+    pub async fn clearance(
+        &self,
+        subject: ClusterObject<'_>,
+        record: &Record,
+        tasks: Tasks,
+    ) -> Result<Clearance, ApiError> {
         let survivors = self.survivors(subject, record).await?;
         if !survivors.is_empty() {
             return Ok(Clearance::Running(format!("the cluster still has {}", first_few(survivors, ", "))));
@@ -65,7 +70,7 @@ impl Management {
                 return Err(malformed.error(&objects.resource.kind));
             }
             for object in listing.objects {
-                let other = Subject { object: &object, control_plane: *control_plane };
+                let other = ClusterObject { object: &object, control_plane: *control_plane };
                 if !is_namesake(other, subject, record) {
                     continue;
                 }
@@ -95,7 +100,7 @@ impl Management {
     }
 
     /// Two namesakes that are both due for the same sweep must not wait for each other, even once one is done.
-    async fn is_collected_alike(&self, other: Subject<'_>, tasks: Tasks) -> Result<bool, ApiError> {
+    async fn is_collected_alike(&self, other: ClusterObject<'_>, tasks: Tasks) -> Result<bool, ApiError> {
         match other.step_if_held(self.cluster_of(other).await?.as_ref(), &self.settings) {
             Step::Collect(record, its_tasks) if its_tasks == tasks => {
                 Ok(self.survivors(other, &record).await?.is_empty())
@@ -105,7 +110,7 @@ impl Management {
     }
 
     /// What could still run a controller that makes load balancers. For EKS, the snapshot has the last word.
-    async fn survivors(&self, subject: Subject<'_>, record: &Record) -> Result<Vec<String>, ApiError> {
+    async fn survivors(&self, subject: ClusterObject<'_>, record: &Record) -> Result<Vec<String>, ApiError> {
         let namespace = subject.object.namespace();
         let mut survivors = Vec::new();
         if subject.control_plane != ControlPlane::Eks
@@ -125,7 +130,7 @@ impl Management {
 }
 
 /// One Cluster may own an object of each kind. Those are not rivals.
-fn is_namesake(other: Subject<'_>, subject: Subject<'_>, record: &Record) -> bool {
+fn is_namesake(other: ClusterObject<'_>, subject: ClusterObject<'_>, record: &Record) -> bool {
     let same_cluster = other.object.namespace() == subject.object.namespace()
         && other.cluster().is_some_and(|cluster| cluster == record.cluster);
     let region = &other.object.spec.region;

@@ -14,11 +14,11 @@ use super::account::{Account, Login};
 use super::api::{Cluster, Infrastructure};
 use super::clearance::{Clearance, Management, Trigger};
 use super::error::AwsError;
-use super::gate::{self, FINALIZER, RECORD, Record, Step, Subject};
+use super::gate::{self, ClusterObject, FINALIZER, RECORD, Record, Step};
 use super::notes::{conclude, report, tally};
 use super::plan::{Plan, plan};
 use super::resource::{AwsResource, Tasks};
-use super::sweep::{Outcome, sweep};
+use super::sweep::{SweepResult, sweep};
 use super::{identity, snapshot};
 use crate::config::AwsGc;
 use crate::controller::{Action, Cache, Controller, Failure, Key, Pass, Task, View};
@@ -84,7 +84,7 @@ struct Collector<'a> {
 
 impl Collector<'_> {
     async fn reconcile(&self, object: &View<Infrastructure>, pass: &Pass) -> anyhow::Result<Action> {
-        let subject = Subject { object, control_plane: self.trigger.control_plane };
+        let subject = ClusterObject { object, control_plane: self.trigger.control_plane };
         let step = if object.is_terminating() {
             self.live_step(object).await?
         } else {
@@ -123,7 +123,7 @@ impl Collector<'_> {
     async fn live_step(&self, object: &View<Infrastructure>) -> anyhow::Result<Step> {
         let current = self.trigger.objects.get(object.namespace(), object.name()).await?;
         let Some(current) = current.filter(|current| current.uid() == object.uid()) else { return Ok(Step::Nothing) };
-        let subject = Subject { object: &current, control_plane: self.trigger.control_plane };
+        let subject = ClusterObject { object: &current, control_plane: self.trigger.control_plane };
         Ok(subject.step(self.management.cluster_of(subject).await?.as_ref(), &self.management.settings))
     }
 
@@ -172,7 +172,13 @@ impl Collector<'_> {
         Ok(objects.add_finalizer(&recorded, FINALIZER).await?)
     }
 
-    async fn collect(&self, subject: Subject<'_>, record: Record, tasks: Tasks, pass: &Pass) -> anyhow::Result<Action> {
+    async fn collect(
+        &self,
+        subject: ClusterObject<'_>,
+        record: Record,
+        tasks: Tasks,
+        pass: &Pass,
+    ) -> anyhow::Result<Action> {
         let object = subject.object;
         let target = match self.management.clearance(subject, &record, tasks).await? {
             Clearance::Cleared(target) => target,
@@ -245,7 +251,7 @@ impl Collector<'_> {
         };
         let mut outcomes = Vec::new();
         let note = |resource: &AwsResource, outcome| {
-            if outcome == Outcome::Deleted {
+            if outcome == SweepResult::Deleted {
                 let (namespace, name, kind) = (object.namespace(), object.name(), resource.kind.as_str());
                 tracing::info!(namespace, name, resource = kind, id = resource.id, "deleted in AWS");
                 self.deleted.get_or_create(&[("kind", kind)]).inc();

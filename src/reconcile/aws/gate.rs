@@ -54,12 +54,12 @@ pub enum Step {
 
 /// An object, with which of the two kinds it is.
 #[derive(Clone, Copy)]
-pub struct Subject<'a> {
+pub struct ClusterObject<'a> {
     pub object: &'a View<Infrastructure>,
     pub control_plane: ControlPlane,
 }
 
-impl Subject<'_> {
+impl ClusterObject<'_> {
     /// The name of its Cluster.
     pub fn cluster(self) -> Option<String> {
         owner(self.object).map(|owner| owner.name.clone()).or_else(|| Some(self.recorded()?.cluster))
@@ -251,7 +251,7 @@ mod tests {
         fn step(&self) -> Step {
             let object = serde_json::from_value(self.object.clone()).unwrap();
             let cluster = self.cluster.clone().map(|cluster| serde_json::from_value(cluster).unwrap());
-            Subject { object: &object, control_plane: self.control_plane }.step(cluster.as_ref(), &self.settings)
+            ClusterObject { object: &object, control_plane: self.control_plane }.step(cluster.as_ref(), &self.settings)
         }
 
         #[track_caller]

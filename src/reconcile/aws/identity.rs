@@ -11,7 +11,7 @@ use kube::api::ApiResource;
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 
-use super::account::{Login, Role};
+use super::account::{AssumedRole, Login};
 use super::api::{self, Bare, INFRASTRUCTURE_GROUP, IdentityRef};
 use crate::controller::{Objects, Task, View};
 
@@ -81,7 +81,7 @@ pub async fn login(
             login.keys = Some(keys(task, secret_namespace, &spec.secret_ref).await?);
         } else if kind == ROLE {
             let given = |text: Option<String>| text.filter(|text| !text.is_empty());
-            login.roles.push(Role {
+            login.roles.push(AssumedRole {
                 arn: spec.role_arn,
                 session_name: given(spec.session_name),
                 external_id: given(spec.external_id),

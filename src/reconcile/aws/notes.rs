@@ -7,7 +7,7 @@ use super::error::Class;
 use super::ownership::Spared;
 use super::plan::{Plan, PlannedAction};
 use super::resource::{AwsResource, ResourceKind};
-use super::sweep::Outcome;
+use super::sweep::SweepResult;
 use crate::controller::{Failure, Pass};
 use crate::report::prose::first_few;
 
@@ -42,12 +42,12 @@ pub fn report(plan: &Plan, age: Duration, pass: &Pass) {
 }
 
 /// What is merely in use is waited for. Any other failure fails the pass, which is retried with backoff.
-pub fn conclude(outcomes: &[(AwsResource, Outcome)], age: Duration, pass: &Pass) -> Result<(), Failure> {
+pub fn conclude(outcomes: &[(AwsResource, SweepResult)], age: Duration, pass: &Pass) -> Result<(), Failure> {
     let (mut deleted, mut in_use, mut failed) = (Vec::new(), Vec::new(), Vec::new());
     for (resource, outcome) in outcomes {
         match outcome {
-            Outcome::Deleted => deleted.push(resource),
-            Outcome::Failed(error) if error.class != Class::InUse => failed.push(format!("{resource}: {error}")),
+            SweepResult::Deleted => deleted.push(resource),
+            SweepResult::Failed(error) if error.class != Class::InUse => failed.push(format!("{resource}: {error}")),
             _ => in_use.push(format!("{resource}: {outcome}")),
         }
     }

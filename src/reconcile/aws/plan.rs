@@ -17,7 +17,7 @@ pub enum PlannedAction {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Entry {
+pub struct PlannedResource {
     pub resource: AwsResource,
     pub action: PlannedAction,
     /// The IDs of the doomed resources that use it. It is not touched unless all of them went.
@@ -29,13 +29,13 @@ pub struct Entry {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
     /// In the order of deletion.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<PlannedResource>,
     /// Why nothing at all may be deleted.
     pub refusal: Option<String>,
 }
 
 impl Plan {
-    pub fn doomed(&self) -> impl Iterator<Item = &Entry> {
+    pub fn doomed(&self) -> impl Iterator<Item = &PlannedResource> {
         self.entries.iter().filter(|entry| entry.action == PlannedAction::Delete)
     }
 
@@ -73,7 +73,7 @@ pub fn plan(target: &TargetCluster, snapshot: &Snapshot) -> Plan {
             action = pinned_by(&revoke, &ownership, &by_id).unwrap_or(action);
         }
         let after = doomed.iter().map(|user| user.id.clone()).collect();
-        entries.push(Entry { resource: resource.clone(), action, after, revoke });
+        entries.push(PlannedResource { resource: resource.clone(), action, after, revoke });
     }
     entries.sort_by(|a, b| (a.resource.kind, &a.resource.id).cmp(&(b.resource.kind, &b.resource.id)));
 
@@ -167,7 +167,7 @@ fn held_by(staying: &[&AwsResource], actions: &HashMap<&str, PlannedAction>) -> 
     }
 }
 
-fn refusal(target: &TargetCluster, snapshot: &Snapshot, entries: &[Entry]) -> Option<String> {
+fn refusal(target: &TargetCluster, snapshot: &Snapshot, entries: &[PlannedResource]) -> Option<String> {
     if let Some(eks) = &snapshot.eks
         && (target.control_plane == ControlPlane::Eks || may_be_inside(target, eks.vpc.as_ref()))
     {
@@ -246,7 +246,7 @@ mod tests {
     }
 
     /// The entry of the first resource.
-    fn entry(target: &TargetCluster, resources: &[AwsResource]) -> Option<Entry> {
+    fn entry(target: &TargetCluster, resources: &[AwsResource]) -> Option<PlannedResource> {
         plan(target, &snapshot(resources)).entries.into_iter().find(|entry| entry.resource.id == resources[0].id)
     }
 
@@ -468,7 +468,7 @@ mod tests {
                 .collect();
             let plan = plan(&target(), &snapshot(&resources));
             let mut gone = HashSet::new();
-            for Entry { resource, .. } in plan.doomed() {
+            for PlannedResource { resource, .. } in plan.doomed() {
                 assert_ne!(resource.vpc.as_deref(), Some("vpc-2"));
                 for (key, value) in [SHARED, CAPA, EKS, PROTECTED, OTHER] {
                     assert_ne!(resource.tag(key), Some(value), "{resource:?}");

@@ -12,7 +12,7 @@ use aws_sdk_resourcegroupstagging::types::TagFilter;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::account::Account;
-use super::arn::{self, Candidate};
+use super::arn::{self, TaggedArn};
 use super::error::{AwsError, Class};
 use super::resource::{
     AwsResource, Backend, CONTROLLER_TAG, ControlPlane, EKS_TAG, EksCluster, GroupRule, KARPENTER_TAG, ResourceKind,
@@ -36,9 +36,9 @@ pub async fn snapshot(account: &Account, target: &TargetCluster) -> Result<Snaps
             let mut nominated = BTreeSet::new();
             for arn in &arns {
                 match arn::candidate(arn) {
-                    Candidate::LoadBalancing(id) => nominated.extend([id]),
-                    Candidate::Unknown => resources.push(AwsResource { id: arn.clone(), ..AwsResource::default() }),
-                    Candidate::Covered => {}
+                    TaggedArn::LoadBalancing(id) => nominated.extend([id]),
+                    TaggedArn::Unknown => resources.push(AwsResource { id: arn.clone(), ..AwsResource::default() }),
+                    TaggedArn::Covered => {}
                 }
             }
             balancing.retain(|found| target.vpc.is_none() || target.contains(found) || nominated.contains(&*found.id));

@@ -8,27 +8,27 @@ use futures::{FutureExt, StreamExt, stream};
 
 use super::account::Account;
 use super::error::{AwsError, Class};
-use super::plan::{Entry, Plan};
+use super::plan::{Plan, PlannedResource};
 use super::resource::{AwsResource, GroupRule, ResourceKind};
 
 /// Elastic Load Balancing throttles an account at about ten writes a second.
 const CONCURRENT_CALLS: usize = 4;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Outcome {
+pub enum SweepResult {
     Deleted,
     /// Left untouched, because the resource with this ID uses it and did not go.
     Skipped(String),
     Failed(AwsError),
 }
 
-impl Outcome {
+impl SweepResult {
     pub fn is_worth_retrying(&self) -> bool {
         matches!(self, Self::Failed(failure) if failure.is_worth_retrying())
     }
 }
 
-impl fmt::Display for Outcome {
+impl fmt::Display for SweepResult {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Deleted => f.write_str("deleted"),
@@ -40,18 +40,18 @@ impl fmt::Display for Outcome {
 
 /// Deletes the doomed resources kind by kind, and reports each as it ends. Safe to drop at any point:
 /// the next snapshot finds whatever is left.
-pub async fn sweep(account: &Account, plan: &Plan, mut report: impl FnMut(&AwsResource, Outcome)) {
-    let doomed: Vec<&Entry> = plan.doomed().collect();
+pub async fn sweep(account: &Account, plan: &Plan, mut report: impl FnMut(&AwsResource, SweepResult)) {
+    let doomed: Vec<&PlannedResource> = plan.doomed().collect();
     let mut gone = HashSet::new();
     for stage in doomed.chunk_by(|a, b| a.resource.kind == b.resource.kind) {
         let mut ready = Vec::new();
         for &entry in stage {
             // Groups can name each other, so all the rules go before any group does.
             match entry.after.iter().find(|user| !gone.contains(user)) {
-                Some(user) => report(&entry.resource, Outcome::Skipped(user.clone())),
+                Some(user) => report(&entry.resource, SweepResult::Skipped(user.clone())),
                 None => match revoke_all(account, &entry.revoke).await {
                     Ok(()) => ready.push(delete(account, &entry.resource).map(move |result| (entry, result))),
-                    Err(failure) => report(&entry.resource, Outcome::Failed(failure)),
+                    Err(failure) => report(&entry.resource, SweepResult::Failed(failure)),
                 },
             }
         }
@@ -60,9 +60,9 @@ pub async fn sweep(account: &Account, plan: &Plan, mut report: impl FnMut(&AwsRe
             match unless_gone(result) {
                 Ok(()) => {
                     gone.insert(&entry.resource.id);
-                    report(&entry.resource, Outcome::Deleted);
+                    report(&entry.resource, SweepResult::Deleted);
                 }
-                Err(failure) => report(&entry.resource, Outcome::Failed(failure)),
+                Err(failure) => report(&entry.resource, SweepResult::Failed(failure)),
             }
         }
     }

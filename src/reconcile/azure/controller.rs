@@ -21,7 +21,7 @@ use super::report::{forecasts, hazards};
 use super::retention::Situation;
 use super::step::{Plan, Readiness, Step, Write};
 use crate::config::AzureGroups;
-use crate::controller::cache::Index;
+use crate::controller::cache::Referrers;
 use crate::controller::{Action, ApiError, Controller, Key, Kind, Objects, Orphanings, Pass, Task, View};
 use crate::model::Mode;
 use crate::review::Reviewer;
@@ -123,7 +123,7 @@ fn next_round(interval: Duration) -> Action {
 }
 
 /// Finds the clusters that share a link with a changed object.
-fn sharing<R>(clusters: Index<Infrastructure>, links: fn(&View<R>) -> Vec<Key>) -> impl Fn(&View<R>) -> Vec<Key> {
+fn sharing<R>(clusters: Referrers<Infrastructure>, links: fn(&View<R>) -> Vec<Key>) -> impl Fn(&View<R>) -> Vec<Key> {
     move |changed| links(changed).iter().flat_map(|link| clusters.referring_to(link)).collect()
 }
 

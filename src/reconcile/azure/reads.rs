@@ -22,7 +22,7 @@ use super::related;
 use super::retention::ClusterFacts;
 use super::topology::Topology;
 use crate::cluster::client::within;
-use crate::controller::cache::Index;
+use crate::controller::cache::Referrers;
 use crate::controller::malformed::Malformed;
 use crate::controller::shared::SharedRead;
 use crate::controller::view::Body;
@@ -62,7 +62,7 @@ struct CoreSpec {
 pub struct Indexed<T: Body> {
     pub objects: Objects<T>,
     cache: Cache<T>,
-    links: Index<T>,
+    links: Referrers<T>,
 }
 
 impl<T: Body> Indexed<T> {

@@ -20,20 +20,20 @@ const POLL: Duration = Duration::from_secs(2);
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Clone, Debug)]
-pub enum Source {
+pub enum PemPaths {
     Serving { certificate: PathBuf, key: PathBuf },
     ClientAuthorities(PathBuf),
 }
 
 pub struct Files {
-    source: Source,
+    source: PemPaths,
     tls: Tls,
     /// The certificates in use.
     loaded: Vec<Certificate>,
 }
 
 impl Files {
-    pub async fn load(source: Source, tls: Tls) -> anyhow::Result<Self> {
+    pub async fn load(source: PemPaths, tls: Tls) -> anyhow::Result<Self> {
         let mut files = Self { source, tls, loaded: Vec::new() };
         files.reload().await?;
         Ok(files)
@@ -67,14 +67,14 @@ impl Files {
         let certificates = Certificate::parse_all(&pem).with_context(unusable)?;
         let changed = certificates != self.loaded;
         match &self.source {
-            Source::Serving { key, .. } => {
+            PemPaths::Serving { key, .. } => {
                 let pair = current_pair(&pem, &read(key).await?, Timestamp::now())
                     .with_context(|| format!("{} with the key {}", unusable(), key.display()))?;
                 if changed {
                     self.tls.present(pair)?;
                 }
             }
-            Source::ClientAuthorities(_) if changed => {
+            PemPaths::ClientAuthorities(_) if changed => {
                 let mut roots = RootCertStore::empty();
                 for certificate in &certificates {
                     roots.add(certificate.der.clone()).with_context(unusable)?;
@@ -82,14 +82,14 @@ impl Files {
                 let verifier = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider());
                 self.tls.verify_clients(verifier.build()?)?;
             }
-            Source::ClientAuthorities(_) => {}
+            PemPaths::ClientAuthorities(_) => {}
         }
         self.loaded = certificates;
         Ok(changed)
     }
 }
 
-impl Source {
+impl PemPaths {
     fn certificates(&self) -> &Path {
         match self {
             Self::Serving { certificate: path, .. } | Self::ClientAuthorities(path) => path,

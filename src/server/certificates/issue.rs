@@ -7,7 +7,7 @@ use rcgen::{
 };
 use time::OffsetDateTime;
 
-use super::plan::{Change, Terms};
+use super::plan::{Renewal, Terms};
 use super::stored::{self, Authority, Data};
 use super::x509::Certificate;
 
@@ -15,17 +15,17 @@ use super::x509::Certificate;
 const BACKDATE: SignedDuration = SignedDuration::from_hours(1);
 
 /// Carries out `change` on the Secret's data. Keys that are not ours stay.
-pub fn apply(change: &Change, data: &mut Data, terms: &Terms, now: Timestamp) -> anyhow::Result<()> {
+pub fn apply(change: &Renewal, data: &mut Data, terms: &Terms, now: Timestamp) -> anyhow::Result<()> {
     match change {
-        Change::NewAuthority { keep } => {
+        Renewal::NewAuthority { keep } => {
             let authority = authority(terms, now)?;
             let trust = [std::slice::from_ref(&authority.certificate), keep].concat();
             set(data, stored::TRUST, Certificate::to_pem(&trust));
             set(data, stored::AUTHORITY_KEY, authority.key.serialize_pem());
             serving_pair(&authority, data, terms, now)
         }
-        Change::NewCertificate(authority) => serving_pair(authority, data, terms, now),
-        Change::Trust(trust) => {
+        Renewal::NewCertificate(authority) => serving_pair(authority, data, terms, now),
+        Renewal::Trust(trust) => {
             set(data, stored::TRUST, Certificate::to_pem(trust));
             Ok(())
         }

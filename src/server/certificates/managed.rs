@@ -18,8 +18,8 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::issue;
-use super::plan::{Adoption, Change, Serving, Situation, Terms};
-use super::stored::Stored;
+use super::plan::{Adoption, CertificateState, Renewal, Serving, Terms};
+use super::stored::StoredCertificates;
 use super::tls::Tls;
 use super::x509::Certificate;
 use crate::cluster::backoff::Backoff;
@@ -106,7 +106,8 @@ impl Managed {
         let entries = configurations.iter().flat_map(|it| it.webhooks.iter().flatten());
         let mut bundles: Vec<_> = entries.map(|entry| Certificate::salvage(ca_bundle(entry))).collect();
         bundles.dedup();
-        let stored = secret.as_ref().and_then(|secret| secret.data.as_ref()).map(Stored::read).unwrap_or_default();
+        let stored =
+            secret.as_ref().and_then(|secret| secret.data.as_ref()).map(StoredCertificates::read).unwrap_or_default();
         let now = Timestamp::now();
         self.adopt(&stored, &bundles, now)?;
 
@@ -132,11 +133,21 @@ impl Managed {
         })
     }
 
-    fn situation<'a>(&'a self, stored: &'a Stored, bundles: &'a [Vec<Certificate>], now: Timestamp) -> Situation<'a> {
-        Situation { terms: &self.terms, stored, bundles, serving: self.serving.as_ref(), now }
+    fn situation<'a>(
+        &'a self,
+        stored: &'a StoredCertificates,
+        bundles: &'a [Vec<Certificate>],
+        now: Timestamp,
+    ) -> CertificateState<'a> {
+        CertificateState { terms: &self.terms, stored, bundles, serving: self.serving.as_ref(), now }
     }
 
-    fn adopt(&mut self, stored: &Stored, bundles: &[Vec<Certificate>], now: Timestamp) -> anyhow::Result<()> {
+    fn adopt(
+        &mut self,
+        stored: &StoredCertificates,
+        bundles: &[Vec<Certificate>],
+        now: Timestamp,
+    ) -> anyhow::Result<()> {
         let candidate = stored.pair.as_ref().map(|pair| &pair.certificate);
         let since = self.settling.take().filter(|(settling, _)| Some(settling) == candidate).map(|(_, since)| since);
         match self.situation(stored, bundles, now).adoption(since) {
@@ -171,7 +182,7 @@ impl Managed {
         Ok(configurations)
     }
 
-    async fn write_secret(&self, existing: Option<Secret>, change: &Change, now: Timestamp) -> anyhow::Result<()> {
+    async fn write_secret(&self, existing: Option<Secret>, change: &Renewal, now: Timestamp) -> anyhow::Result<()> {
         let name = &self.installation.tls_secret;
         let exists = existing.is_some();
         let mut secret = existing.unwrap_or_else(|| Secret {
@@ -192,9 +203,9 @@ impl Managed {
         };
         if won("write the Secret", outcome)? {
             match change {
-                Change::NewAuthority { .. } => tracing::info!(secret = name, "made a new CA and serving certificate"),
-                Change::NewCertificate(_) => tracing::info!(secret = name, "made a new serving certificate"),
-                Change::Trust(trust) => tracing::info!(secret = name, count = trust.len(), "changed the trusted CAs"),
+                Renewal::NewAuthority { .. } => tracing::info!(secret = name, "made a new CA and serving certificate"),
+                Renewal::NewCertificate(_) => tracing::info!(secret = name, "made a new serving certificate"),
+                Renewal::Trust(trust) => tracing::info!(secret = name, count = trust.len(), "changed the trusted CAs"),
             }
         }
         Ok(())

@@ -9,7 +9,7 @@ use std::slice;
 use jiff::{SignedDuration, Timestamp};
 use rustls::pki_types::ServerName;
 
-use super::stored::{Authority, Stored};
+use super::stored::{Authority, StoredCertificates};
 use super::x509::{Certificate, Pair};
 
 /// The time that every API server gets to see a new caBundle.
@@ -43,7 +43,7 @@ pub struct Serving {
 }
 
 #[derive(Debug)]
-pub enum Change {
+pub enum Renewal {
     /// A new CA and a certificate under it. The CAs in `keep` stay trusted.
     NewAuthority {
         keep: Vec<Certificate>,
@@ -62,24 +62,24 @@ pub enum Adoption {
     Adopt(Serving),
 }
 
-pub struct Situation<'a> {
+pub struct CertificateState<'a> {
     pub terms: &'a Terms,
-    pub stored: &'a Stored,
+    pub stored: &'a StoredCertificates,
     /// The CAs of each webhook entry. Without a webhook configuration there are no entries.
     pub bundles: &'a [Vec<Certificate>],
     pub serving: Option<&'a Serving>,
     pub now: Timestamp,
 }
 
-impl Situation<'_> {
+impl CertificateState<'_> {
     /// The write that the Secret needs, if any.
-    pub fn change(&self) -> Option<Change> {
+    pub fn change(&self) -> Option<Renewal> {
         let Self { terms, stored, now, .. } = *self;
         let own = self.serving.map(|serving| &serving.authority);
         let replace_authority = || {
             // With the Secret gone, only the caBundle knows what the other replicas serve under.
             let known = own.into_iter().chain(self.bundles.iter().flatten()).chain(&stored.trust);
-            Some(Change::NewAuthority { keep: self.unexpired(known, MOST_AUTHORITIES - 1) })
+            Some(Renewal::NewAuthority { keep: self.unexpired(known, MOST_AUTHORITIES - 1) })
         };
 
         let Some(authority) = stored.authority.as_ref().filter(|authority| authority.certificate.not_before <= now)
@@ -89,7 +89,7 @@ impl Situation<'_> {
         if self.renewal().is_none_or(|due| due <= now) {
             let outlives_a_certificate = now.duration_until(authority.certificate.not_after) >= terms.lifetime;
             return if outlives_a_certificate {
-                Some(Change::NewCertificate(authority.clone()))
+                Some(Renewal::NewCertificate(authority.clone()))
             } else {
                 replace_authority()
             };
@@ -105,7 +105,7 @@ impl Situation<'_> {
             trust.truncate(MOST_AUTHORITIES - 1);
             trust.insert(1, own.clone());
         }
-        (trust != stored.trust).then_some(Change::Trust(trust))
+        (trust != stored.trust).then_some(Renewal::Trust(trust))
     }
 
     /// Whether the stored CAs would do as the caBundle, even though the Secret needs a change.

@@ -20,7 +20,7 @@ pub type Data = BTreeMap<String, ByteString>;
 
 /// What can be read of the Secret. A damaged part is as good as a missing one.
 #[derive(Clone, Debug, Default)]
-pub struct Stored {
+pub struct StoredCertificates {
     pub trust: Vec<Certificate>,
     pub authority: Option<Authority>,
     pub pair: Option<Pair>,
@@ -33,7 +33,7 @@ pub struct Authority {
     pub key: Arc<rcgen::KeyPair>,
 }
 
-impl Stored {
+impl StoredCertificates {
     pub fn read(data: &Data) -> Self {
         let field = |name| data.get(name).map_or(&[][..], |value| &value.0);
         let trust = Certificate::salvage(field(TRUST));

@@ -4,8 +4,8 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::ByteString;
 
 use super::issue;
-use super::plan::{Adoption, Serving, Situation, Terms};
-use super::stored::{self, Data, Stored};
+use super::plan::{Adoption, CertificateState, Serving, Terms};
+use super::stored::{self, Data, StoredCertificates};
 use super::x509::{Certificate, Pair};
 
 const KEYS: [&str; 4] = [stored::TRUST, stored::AUTHORITY_KEY, stored::CERTIFICATE, stored::KEY];
@@ -49,17 +49,17 @@ impl Cluster {
 
     /// One look by one replica, with at most one write.
     fn step(&mut self, replica: usize) {
-        let (stored, bundles) = (Stored::read(&self.secret), [self.bundle.clone()]);
+        let (stored, bundles) = (StoredCertificates::read(&self.secret), [self.bundle.clone()]);
         let Replica { serving, settling } = &mut self.replicas[replica];
         let situation =
-            Situation { terms: &self.terms, stored: &stored, bundles: &bundles, serving: None, now: self.now };
+            CertificateState { terms: &self.terms, stored: &stored, bundles: &bundles, serving: None, now: self.now };
         let since = settling.take();
-        match (Situation { serving: serving.as_ref(), ..situation }).adoption(since) {
+        match (CertificateState { serving: serving.as_ref(), ..situation }).adoption(since) {
             Adoption::Stay => {}
             Adoption::Settle => *settling = since.or(Some(self.now)),
             Adoption::Adopt(adopted) => *serving = Some(adopted),
         }
-        if let Some(change) = (Situation { serving: serving.as_ref(), ..situation }).change() {
+        if let Some(change) = (CertificateState { serving: serving.as_ref(), ..situation }).change() {
             issue::apply(&change, &mut self.secret, &self.terms, self.now).unwrap();
             self.writes += 1;
         } else if self.bundle != stored.trust {
@@ -87,7 +87,7 @@ impl Cluster {
     /// The certificate that both replicas serve, which must be the Secret's, and its CA.
     #[track_caller]
     fn agreed(&self) -> (Certificate, Certificate) {
-        let stored = Stored::read(&self.secret);
+        let stored = StoredCertificates::read(&self.secret);
         let certificate = stored.pair.unwrap().certificate;
         for replica in &self.replicas {
             assert!(replica.serving.as_ref().unwrap().pair.certificate == certificate);

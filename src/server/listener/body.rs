@@ -65,7 +65,7 @@ pub struct Budget {
 }
 
 /// Part of the budget, returned on drop.
-pub struct Claim<'a> {
+pub struct Reservation<'a> {
     budget: &'a Budget,
     bytes: usize,
     /// What to allocate for it. Without the padding, each thread's heap would keep its share of a burst.
@@ -77,7 +77,7 @@ impl Budget {
         Self { free: watch::Sender::new(bytes), used }
     }
 
-    async fn claim(&self, bytes: usize) -> Claim<'_> {
+    async fn claim(&self, bytes: usize) -> Reservation<'_> {
         let mut returned = self.free.subscribe();
         loop {
             let mut taken = false;
@@ -90,7 +90,7 @@ impl Budget {
             if taken {
                 let used = self.used.inc_by(bytes as i64) as usize + bytes;
                 let capacity = if used <= ON_THE_HEAP { bytes } else { bytes.max(ALWAYS_UNMAPPED) };
-                return Claim { budget: self, bytes, capacity };
+                return Reservation { budget: self, bytes, capacity };
             }
             // The sender is `self`, so the channel cannot close.
             let _ = returned.changed().await;
@@ -98,7 +98,7 @@ impl Budget {
     }
 }
 
-impl Drop for Claim<'_> {
+impl Drop for Reservation<'_> {
     fn drop(&mut self) {
         self.budget.used.dec_by(self.bytes as i64);
         self.budget.free.send_modify(|free| *free += self.bytes);
@@ -110,7 +110,7 @@ pub async fn collect<'a>(
     body: &mut (impl Body<Data = Bytes> + Unpin),
     limits: &Limits,
     budget: &'a Budget,
-) -> Result<(Bytes, Option<Claim<'a>>), Refusal> {
+) -> Result<(Bytes, Option<Reservation<'a>>), Refusal> {
     let declared = body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
     if declared.is_some_and(|length| length > limits.body) {
         return Err(Refusal::TooLarge(limits.body));

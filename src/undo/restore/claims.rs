@@ -21,7 +21,7 @@ use crate::undo::volume::{Disk, POLICY_FIELD, RETAIN, UNFINISHED};
 pub const ERASED: &str = "its volume was not kept, so its data is gone and it comes back empty";
 
 /// Where a claim's data is.
-pub enum Source {
+pub enum DataSource {
     /// It had none, or its volume is free and Kubernetes binds it unaided.
     Nothing,
     Volume(Box<Disk>),
@@ -30,21 +30,21 @@ pub enum Source {
     Taken,
 }
 
-pub async fn source(keeper: Keeper<'_>, step: &Step) -> kube::Result<Source> {
+pub async fn source(keeper: Keeper<'_>, step: &Step) -> kube::Result<DataSource> {
     let name = step.manifest.text("/spec/volumeName");
     if step.entry.resource != CLAIMS || name.is_empty() {
-        return Ok(Source::Nothing);
+        return Ok(DataSource::Nothing);
     }
     // By name, because the claim may have been restored and deleted again since this record.
     let names_it = |disk: &Disk| {
         (Some(disk.claim("namespace")), disk.claim("name")) == (step.entry.namespace.as_deref(), &step.entry.name)
     };
     Ok(match keeper.get(name).await? {
-        Some(disk) if disk.claim("uid").is_empty() => Source::Nothing,
-        Some(disk) if names_it(&disk) && !disk.is_being_erased() => Source::Volume(Box::new(disk)),
-        _ if !step.manifest.was_bound => Source::Nothing,
-        Some(disk) if !names_it(&disk) => Source::Taken,
-        _ => Source::Erased,
+        Some(disk) if disk.claim("uid").is_empty() => DataSource::Nothing,
+        Some(disk) if names_it(&disk) && !disk.is_being_erased() => DataSource::Volume(Box::new(disk)),
+        _ if !step.manifest.was_bound => DataSource::Nothing,
+        Some(disk) if !names_it(&disk) => DataSource::Taken,
+        _ => DataSource::Erased,
     })
 }
 
@@ -52,7 +52,7 @@ pub async fn source(keeper: Keeper<'_>, step: &Step) -> kube::Result<Source> {
 pub async fn secure(keeper: Keeper<'_>, step: &Step) -> kube::Result<()> {
     for pause in POLLS.pauses().take(PATIENCE) {
         match source(keeper, step).await? {
-            Source::Volume(disk) if disk.policy() != RETAIN => {
+            DataSource::Volume(disk) if disk.policy() != RETAIN => {
                 if unless(409, keeper.hold(&disk, Timestamp::now(), None).await)?.is_some() {
                     break;
                 }
@@ -76,9 +76,9 @@ pub async fn bind(
 ) -> anyhow::Result<Option<String>> {
     for pause in POLLS.pauses().take(2 * PATIENCE) {
         let disk = match source(keeper, step).await.map_err(plain)? {
-            Source::Volume(disk) => disk,
-            Source::Nothing => return Ok(None),
-            Source::Erased | Source::Taken => bail!("its volume went while it was being restored"),
+            DataSource::Volume(disk) => disk,
+            DataSource::Nothing => return Ok(None),
+            DataSource::Erased | DataSource::Taken => bail!("its volume went while it was being restored"),
         };
         // Until it is Released, Holdfast guards its claimRef.
         if disk.claim("uid") != uid && disk.is_released() {

@@ -8,8 +8,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
 use serde_json::json;
 
-use super::claims::{self, ERASED, Source};
-use super::outcome::Outcome;
+use super::claims::{self, DataSource, ERASED};
+use super::outcome::StepResult;
 use super::plan::Step;
 use super::state::{self, is_unfinished, restored_from};
 use crate::cluster::discovery::Catalog;
@@ -28,7 +28,7 @@ pub struct Finishing<'a> {
 
 impl Finishing<'_> {
     /// Finishes each object whose owners have had their turn.
-    pub async fn finish_all(&self, outcomes: &mut [Outcome], new_uids: &HashMap<String, Option<String>>) {
+    pub async fn finish_all(&self, outcomes: &mut [StepResult], new_uids: &HashMap<String, Option<String>>) {
         let to_come: HashSet<_> = self.steps[outcomes.len()..].iter().map(|step| &step.entry.uid).collect();
         let awaited = self.steps.iter().zip(&*outcomes).filter(|(_, it)| it.awaited);
         let awaited: HashMap<_, _> = awaited.map(|(step, _)| (&step.entry.uid, &step.entry)).collect();
@@ -42,7 +42,7 @@ impl Finishing<'_> {
             awaited.iter().map(|(uid, owner)| ((*uid).clone(), Err(format!("its owner {owner} is not back yet")))),
         );
 
-        let finish = async |(step, outcome): (&Step, &mut Outcome)| {
+        let finish = async |(step, outcome): (&Step, &mut StepResult)| {
             outcome.settled = true;
             if let Some(live) = outcome.live.clone().filter(|live| is_unfinished(live)) {
                 match self.finish(step, live, &uids, outcome).await {
@@ -93,17 +93,17 @@ impl Finishing<'_> {
         step: &Step,
         live: Box<ObjectMeta>,
         uids: &Uids,
-        outcome: &mut Outcome,
+        outcome: &mut StepResult,
     ) -> anyhow::Result<()> {
         let uid = live.uid.clone().unwrap_or_default();
         if step.entry.resource == CLAIMS {
             match claims::source(Keeper(self.store), step).await.map_err(plain)? {
-                Source::Volume(_) => {
+                DataSource::Volume(_) => {
                     let api = state::api(&self.store.client, &step.entry);
                     outcome.notes.extend(claims::bind(Keeper(self.store), &api, step, &uid).await?);
                 }
-                Source::Erased | Source::Taken => outcome.failure = Some(ERASED.to_owned()),
-                Source::Nothing => {}
+                DataSource::Erased | DataSource::Taken => outcome.failure = Some(ERASED.to_owned()),
+                DataSource::Nothing => {}
             }
         }
 

@@ -35,7 +35,7 @@ pub fn is_custom(entry: &Entry) -> bool {
 }
 
 #[derive(Clone, Debug)]
-pub struct Manifest {
+pub struct Recreation {
     /// It has no owners: the garbage collector would delete an object whose owner's UID is gone.
     pub object: DynamicObject,
     pub owners: Vec<OwnerReference>,
@@ -49,7 +49,7 @@ pub struct Manifest {
     pub notes: Vec<String>,
 }
 
-impl Manifest {
+impl Recreation {
     /// The error says why the object is better left deleted.
     pub fn new(entry: &Entry, mut object: DynamicObject) -> Result<Self, &'static str> {
         let old = std::mem::take(&mut object.metadata);
@@ -257,8 +257,8 @@ mod tests {
     use super::*;
     use crate::undo::history::examples::entry;
 
-    fn manifest(resource: &str, object: Value) -> Result<Manifest, &'static str> {
-        Manifest::new(&entry(0, "alice", resource, "shop/it"), serde_json::from_value(object).unwrap())
+    fn manifest(resource: &str, object: Value) -> Result<Recreation, &'static str> {
+        Recreation::new(&entry(0, "alice", resource, "shop/it"), serde_json::from_value(object).unwrap())
     }
 
     #[test]

@@ -4,7 +4,7 @@ use kube::api::ObjectMeta;
 
 /// What became of one step.
 #[derive(Debug, Default)]
-pub struct Outcome {
+pub struct StepResult {
     /// This run created or finished it.
     pub restored: bool,
     pub failure: Option<String>,

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 
-use super::manifest::{Manifest, is_custom};
+use super::manifest::{Recreation, is_custom};
 use crate::undo::record::{CLAIMS, DEFINITIONS, Deleted, Entry, NAMESPACES, VOLUMES};
 use crate::undo::volume::RESTORED_FROM;
 
@@ -70,7 +70,7 @@ pub struct Step {
     pub entry: Entry,
     pub row: String,
     pub prerequisite: bool,
-    pub manifest: Manifest,
+    pub manifest: Recreation,
     pub stage: Stage,
     /// How many owners lie above it. Deeper ones come first.
     depth: usize,
@@ -107,7 +107,7 @@ impl Plan {
             plan.skipped.extend(left_out.map(|(it, why)| (it.deleted.entry, why.to_owned())));
         }
         for Wanted { deleted: Deleted { entry, json }, row, prerequisite } in by_path.into_values() {
-            match serde_json::from_str(&json).map(|object| Manifest::new(&entry, object)) {
+            match serde_json::from_str(&json).map(|object| Recreation::new(&entry, object)) {
                 Err(_) => plan.unreadable.push((entry, "its record does not hold an object".to_owned())),
                 Ok(Err(reason)) => plan.skipped.push((entry, reason.to_owned())),
                 Ok(Ok(manifest)) => {

@@ -10,10 +10,10 @@ use kube::api::{ObjectMeta, PostParams};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::claims::{self, ERASED, Source};
+use super::claims::{self, DataSource, ERASED};
 use super::finish::Finishing;
-use super::manifest::{Manifest, remove};
-use super::outcome::Outcome;
+use super::manifest::{Recreation, remove};
+use super::outcome::StepResult;
 use super::plan::{Stage, Step};
 use super::state::{self, State};
 use super::survivors::{self, Survivor};
@@ -43,7 +43,7 @@ pub struct Restore<'a> {
 
 impl Restore<'_> {
     /// Returns the outcome of each step, and the surviving dependents that could not be given their owner back.
-    pub async fn run(&self, states: &[State]) -> (Vec<Outcome>, Vec<(Entry, String)>) {
+    pub async fn run(&self, states: &[State]) -> (Vec<StepResult>, Vec<(Entry, String)>) {
         let gone = self.steps.iter().zip(states).filter(|(_, it)| matches!(it, State::Missing | State::Restored(_)));
         let gone: Vec<_> = gone.map(|(step, _)| step).collect();
         let survivors = survivors::find(&self.store.client, self.catalog, &gone).await;
@@ -97,7 +97,7 @@ impl Restore<'_> {
     }
 
     /// A controller would make an empty claim or a new password in the place of one that is not back yet.
-    fn must_wait(&self, outcomes: &[Outcome]) -> impl Fn(&Step) -> Option<String> + use<> {
+    fn must_wait(&self, outcomes: &[StepResult]) -> impl Fn(&Step) -> Option<String> + use<> {
         let (mut namespaces, mut owners) = (HashMap::new(), HashMap::new());
         for (Step { entry, manifest, .. }, _) in self.steps.iter().zip(outcomes).filter(|(_, it)| it.awaited) {
             if manifest.was_bound {
@@ -115,8 +115,8 @@ impl Restore<'_> {
         }
     }
 
-    async fn take(&self, step: &Step, state: &State, hindrance: Option<String>, kind_is_new: bool) -> Outcome {
-        let mut outcome = Outcome::default();
+    async fn take(&self, step: &Step, state: &State, hindrance: Option<String>, kind_is_new: bool) -> StepResult {
+        let mut outcome = StepResult::default();
         let state = match (state, hindrance) {
             (State::Missing | State::Terminating, Some(hindrance)) => Err(anyhow::anyhow!(hindrance)),
             (State::Missing | State::Terminating, None) => self.create(step, kind_is_new, &mut outcome).await,
@@ -145,17 +145,19 @@ impl Restore<'_> {
     }
 
     /// Returns what is in the object's place afterwards.
-    async fn create(&self, step: &Step, kind_is_new: bool, outcome: &mut Outcome) -> anyhow::Result<State> {
+    async fn create(&self, step: &Step, kind_is_new: bool, outcome: &mut StepResult) -> anyhow::Result<State> {
         let mut manifest = step.manifest.clone();
         let (source, mut loss) = (claims::source(Keeper(self.store), step).await.map_err(plain)?, None);
         match &source {
-            Source::Volume(disk) if disk.is_terminating() => bail!("its volume {} is still terminating", disk.name()),
-            Source::Taken => bail!("its volume now serves another claim"),
-            Source::Erased => {
+            DataSource::Volume(disk) if disk.is_terminating() => {
+                bail!("its volume {} is still terminating", disk.name())
+            }
+            DataSource::Taken => bail!("its volume now serves another claim"),
+            DataSource::Erased => {
                 remove(&mut manifest.object.data, "/spec", "volumeName");
                 loss = Some(ERASED.to_owned());
             }
-            Source::Volume(_) | Source::Nothing => {}
+            DataSource::Volume(_) | DataSource::Nothing => {}
         }
         let manager = sole_manager(&manifest).map(str::to_owned);
         if manager.is_none() || !manifest.owners.is_empty() {
@@ -212,7 +214,7 @@ impl Restore<'_> {
 }
 
 /// If one ordinary writer held all its fields, creating the object under that name is enough.
-fn sole_manager(manifest: &Manifest) -> Option<&str> {
+fn sole_manager(manifest: &Recreation) -> Option<&str> {
     match &manifest.managers[..] {
         [] => Some("holdfast"),
         [only] if only.operation.as_deref() == Some("Update") && only.subresource.is_none() => only.manager.as_deref(),

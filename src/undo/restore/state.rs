@@ -6,8 +6,8 @@ use kube::api::{DynamicObject, ListParams, ObjectMeta};
 use kube::{Api, Client, ResourceExt};
 use serde_json::Value;
 
-use super::claims::{self, Source};
-use super::manifest::Manifest;
+use super::claims::{self, DataSource};
+use super::manifest::Recreation;
 use super::plan::{Plan, Step};
 use crate::cluster::pages;
 use crate::report::prose::first_few;
@@ -84,7 +84,7 @@ pub async fn foresee_losses<'a>(store: &Store, plan: &'a Plan, states: &[State])
         .zip(states)
         .filter(|(step, state)| step.manifest.was_bound && matches!(state, State::Missing));
     let loss = async |(step, _): (&'a Step, &State)| {
-        let erased = matches!(claims::source(Keeper(store), step).await, Ok(Source::Erased));
+        let erased = matches!(claims::source(Keeper(store), step).await, Ok(DataSource::Erased));
         (erased && !restored_volume(step)).then_some((&step.entry, claims::ERASED))
     };
     let losses: Vec<_> = stream::iter(claims).map(loss).buffered(CONCURRENT_CALLS).collect().await;
@@ -119,7 +119,7 @@ pub async fn look(store: &Store, step: &Step) -> kube::Result<State> {
         return Ok(state);
     }
     // Even a claim that is just like the old one, and names its volume, cannot bind to it.
-    if let Source::Volume(disk) = claims::source(Keeper(store), step).await?
+    if let DataSource::Volume(disk) = claims::source(Keeper(store), step).await?
         && live.metadata.uid.as_deref() != Some(disk.claim("uid"))
     {
         let Entry { namespace, name, .. } = &step.entry;
@@ -133,7 +133,7 @@ pub async fn look(store: &Store, step: &Step) -> kube::Result<State> {
         )));
     }
     let (metadata, blank) = (Box::new(live.metadata.clone()), is_blank(&step.entry, &live));
-    let differences = match Manifest::new(&step.entry, live) {
+    let differences = match Recreation::new(&step.entry, live) {
         Ok(theirs) => step.manifest.differences(&theirs),
         Err(_) => vec!["status".to_owned()],
     };

@@ -12,8 +12,8 @@ use super::args::AwsArgs;
 use crate::cli::output::{self, BAD, DOUBTFUL, Format, GOOD};
 use crate::cluster::backoff::Backoff;
 use crate::reconcile::aws::{
-    Account, AwsError, ControlPlane, Entry, Login, Outcome, Plan, PlannedAction, TargetCluster, Tasks, plan, snapshot,
-    sweep,
+    Account, AwsError, ControlPlane, Login, Plan, PlannedAction, PlannedResource, SweepResult, TargetCluster, Tasks,
+    plan, snapshot, sweep,
 };
 
 const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(15));
@@ -41,7 +41,7 @@ struct Row {
 }
 
 impl Row {
-    fn planned(Entry { resource, action, revoke, .. }: &Entry) -> Self {
+    fn planned(PlannedResource { resource, action, revoke, .. }: &PlannedResource) -> Self {
         let (action, reason) = match action {
             PlannedAction::Delete if revoke.is_empty() => ("delete", "the cluster's own".to_owned()),
             PlannedAction::Delete => {
@@ -61,11 +61,11 @@ impl Row {
         [self.action, self.kind, &self.label, &self.reason].map(printable).to_vec()
     }
 
-    fn attempted(self, outcome: &Outcome) -> Self {
+    fn attempted(self, outcome: &SweepResult) -> Self {
         match outcome {
-            Outcome::Deleted => Self { action: "deleted", ..self },
-            Outcome::Skipped(_) => Self { action: "blocked", reason: outcome.to_string(), ..self },
-            Outcome::Failed(_) => Self { action: "failed", reason: outcome.to_string(), ..self },
+            SweepResult::Deleted => Self { action: "deleted", ..self },
+            SweepResult::Skipped(_) => Self { action: "blocked", reason: outcome.to_string(), ..self },
+            SweepResult::Failed(_) => Self { action: "failed", reason: outcome.to_string(), ..self },
         }
     }
 }
@@ -136,8 +136,8 @@ async fn collect(
             let row = rows[&resource.id].clone().attempted(&outcome);
             let before = attempts.insert((resource.kind, resource.id.clone()), row);
             // AWS may go on listing what it has deleted. Deleting that again is waiting, not progress.
-            progressed |= outcome == Outcome::Deleted && before.is_none_or(|row| row.action != "deleted");
-            may_pass |= outcome == Outcome::Deleted || outcome.is_worth_retrying();
+            progressed |= outcome == SweepResult::Deleted && before.is_none_or(|row| row.action != "deleted");
+            may_pass |= outcome == SweepResult::Deleted || outcome.is_worth_retrying();
         })
         .await;
         drop(progress);
