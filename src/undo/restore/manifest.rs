@@ -84,7 +84,8 @@ impl Recreation {
         let mut manifest = Self { object, owners, managers, was_bound, reissued_for: None, notes: Vec::new() };
         match entry.resource.as_str() {
             "secrets" | "configmaps" if helm::is_uninstalling(&manifest.object) => {
-                if helm::mark_deployed(&mut manifest.object, entry.resource == "secrets").is_none() {
+                let marked = helm::mark_deployed(&mut manifest.object, entry.resource == "secrets");
+                if marked.is_none() {
                     manifest.note("run `helm rollback` to this revision before an upgrade");
                 }
             }
