@@ -121,7 +121,9 @@ pub fn volumes(disks: &[&Disk], now: Timestamp) -> String {
 
 /// ID, when, user, what was asked for, and what that took.
 fn cells(archive: &Archive, row: &Row, with_namespace: bool, now: Timestamp) -> Vec<String> {
-    let first = archive.history.entry(row.roots[0]);
+    // A namespace says more about the row than whatever went a moment before it.
+    let mut roots = row.roots.iter().map(|&position| archive.history.entry(position));
+    let first = roots.find(|it| it.resource == NAMESPACES).unwrap_or(archive.history.entry(row.roots[0]));
     let mut deleted = output::name(&first.kind, first.namespace.as_deref().filter(|_| with_namespace), &first.name);
     if row.roots.len() > 1 {
         deleted += &format!(", and {} more", row.roots.len() - 1);

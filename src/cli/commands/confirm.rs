@@ -210,7 +210,7 @@ async fn show_reach(session: &Session, targets: &[Target]) {
     for (target, reach) in targets.iter().zip(reaches) {
         let lines = reach.map(|reach| reach.lines(&HashSet::new())).unwrap_or_default();
         if !lines.is_empty() {
-            output::note(format_args!("Deleting {target}:\n  {}", lines.join("\n  ")));
+            output::note(format_args!("Deleting {target} would take:\n  {}", lines.join("\n  ")));
         }
     }
 }

@@ -3,14 +3,13 @@
 use std::process::ExitCode;
 
 use anstream::print;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 use kube::ResourceExt;
 use serde::Serialize;
 
 use crate::cli::output::{self, Format};
 use crate::cli::records;
 use crate::cli::session::{self, Session};
-use crate::config::Duration;
 use crate::model::{counted, quantity};
 use crate::report::causes::Identity;
 use crate::undo::archive::Archive;
@@ -26,9 +25,9 @@ pub struct Args {
     /// Look in every namespace, and at cluster-scoped objects
     #[arg(short = 'A', long)]
     all_namespaces: bool,
-    /// Only deletions of the last 30m, 2h or 48h
-    #[arg(long, value_name = "DURATION")]
-    since: Option<Duration>,
+    /// Only deletions of the last 30m, 2h or 3d
+    #[arg(long, value_name = "DURATION", value_parser = age)]
+    since: Option<SignedDuration>,
     /// Only this user's deletions
     #[arg(long)]
     user: Option<String>,
@@ -60,6 +59,12 @@ struct Volume {
     kept_until: Option<Timestamp>,
 }
 
+/// With days, since the rows show them.
+fn age(text: &str) -> Result<SignedDuration, &'static str> {
+    let age = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    age.ok().filter(|age| !age.is_negative()).ok_or("give a duration such as 30m, 2h or 3d")
+}
+
 pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode> {
     let session = Session::open(cluster).await?;
     let archive = Archive::read(args.records.locate(&session).await?).await?;
@@ -74,7 +79,7 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
         let is_here =
             |it: &Entry| it.namespace.as_deref() == Some(namespace) || it.path() == (NAMESPACES, None, namespace);
         let is_recent =
-            |it: &usize| args.since.is_none_or(|since| now.duration_since(history.entry(*it).time) <= since.signed());
+            |it: &usize| args.since.is_none_or(|since| now.duration_since(history.entry(*it).time) <= since);
         for row in history.rows.iter().filter(|row| args.user.as_ref().is_none_or(|user| *user == row.user)) {
             match args.all_namespaces || row.objects.iter().any(|&it| is_here(history.entry(it))) {
                 _ if !row.roots.last().is_some_and(is_recent) => {}
@@ -140,5 +145,16 @@ fn item<'a>(archive: &Archive, row: &'a Row) -> Item<'a> {
         roots: identities(&row.roots),
         objects: identities(&row.objects),
         volumes: row.objects.iter().filter_map(volume).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_age_may_have_days() {
+        assert_eq!(age("2d1h"), Ok(SignedDuration::from_hours(49)));
+        assert!(age("-1h").is_err() && age("soon").is_err());
     }
 }

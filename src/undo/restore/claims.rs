@@ -105,8 +105,8 @@ pub async fn bind(
                 shlex::try_join(["kubectl", "patch", "pv", name, "--field-manager", "holdfast", "-p", &patch])?;
             if unless(409, keeper.patch(&disk, disk.unmark(RETAIN)).await).map_err(plain)?.is_some() {
                 return Ok(Some(format!(
-                    "volume {name} stays Retain, because it is protected or Holdfast is down. To give it its old \
-                     policy, run `{command}`"
+                    "volume {name} stays Retain, because it is protected or Holdfast is down. That is safe to leave. \
+                     Its old policy comes back with `{command}`, which needs a confirmation if it is protected"
                 )));
             }
         }

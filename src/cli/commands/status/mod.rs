@@ -42,6 +42,7 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
     match args.output {
         Format::Json => output::json(&findings)?,
         Format::Text => {
+            println!("{}\n", session.cluster);
             findings.iter().for_each(print);
             println!("\n{}", verdict(&findings));
         }
