@@ -152,8 +152,8 @@ pub fn restoring(size: Size) -> Vec<Finding> {
     ]
 }
 
-/// Writes one deletion of `count` objects as `docs/reference/formats.md` describes it.
-fn write_record(admin: &Client, number: usize, count: usize) {
+/// Writes one deletion of `count` objects as `docs/reference/formats.md` describes it, and returns its bytes.
+fn write_record(admin: &Client, number: usize, count: usize) -> usize {
     let gzip = |value: Value| {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
         encoder.write_all(value.to_string().as_bytes()).unwrap();
@@ -185,13 +185,16 @@ fn write_record(admin: &Client, number: usize, count: usize) {
         write(&format!("{head}-1"), json!({"holdfast.dev/part-of": head}), &data[1..]);
     }
     write(&head, json!({}), &data[..2 - parts]);
+    index.len() + objects.len()
 }
 
 /// Half of the store is single deletions, and half is deletions of a thousand objects.
 pub fn history(size: Size) -> Vec<Finding> {
     let sandbox = with_undo();
-    let (admin, single, large) = (sandbox.admin(), size.of(2_200), size.of(75));
-    in_parallel(&Vec::from_iter(0..single + large), |&it| write_record(&admin, it, if it < large { 1_000 } else { 1 }));
+    let (admin, single) = (sandbox.admin(), size.of(2_200));
+    // Together they fill 85% of the store; at 90% records are evicted.
+    let large = size.of(27_500_000).div_ceil(write_record(&admin, 0, 1_000));
+    in_parallel(&Vec::from_iter(1..single + large), |&it| write_record(&admin, it, if it < large { 1_000 } else { 1 }));
     let level = |name| sandbox.replica().metric(name, &[]);
     // The leader measures the store every 30 s.
     let mut written = 0.0;
