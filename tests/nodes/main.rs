@@ -154,7 +154,8 @@ fn lift_the_guard(cluster: &Cluster) {
 fn wait_healthy(cluster: &Cluster) {
     eventually("holdfast status finds nothing to say", || {
         let status = cluster.admin().holdfast(&["status"]);
-        if status.stdout.lines().take_while(|it| !it.is_empty()).all(|it| it.starts_with("ok")) && status.code == 0 {
+        let findings = status.stdout.split("\n\n").nth(1);
+        if status.code == 0 && findings.is_some_and(|it| it.lines().all(|line| line.starts_with("ok"))) {
             Ok(())
         } else {
             Err(status)
