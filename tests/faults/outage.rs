@@ -159,7 +159,10 @@ fn break_glass_works_as_documented_while_holdfast_is_down() {
     cluster.wait_registered(&ruled);
 
     cluster.start_replica(&Launch::default()).kill();
-    cluster.as_documented("kubectl delete validatingwebhookconfiguration holdfast holdfast-runtime --ignore-not-found");
+    assert_eq!(cluster.webhook_configurations().len(), 3, "leaving warn mode renders a handover");
+    cluster.as_documented(
+        "kubectl delete validatingwebhookconfiguration holdfast holdfast-runtime holdfast-handover --ignore-not-found",
+    );
     assert_eq!(cluster.webhook_configurations(), [] as [Value; 0]);
     passes(&admin);
 
