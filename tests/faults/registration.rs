@@ -64,6 +64,10 @@ fn a_rule_that_is_added_while_holdfast_is_down_fails_closed() {
         let map = object("v1", "ConfigMap", free["metadata"]["namespace"].as_str().unwrap(), "ordinary");
         admin.delete(&admin.create(&map).ok()).ok();
 
+        // To this upgrade the rule is no longer new, but it still is to Holdfast.
+        release.upgrade(&json!({"protection": {"rules": [rule()]}})).ok();
+        fails_closed(admin.delete(&ruled));
+
         cluster.start_replica(&Launch::default()).kill();
         eventually("what no rule covers can be deleted", || admin.delete(&free));
         fails_closed(admin.delete(&ruled));

@@ -21,9 +21,13 @@ Holdfast then removes them. Helm applies this file before webhooks.yaml, and the
   {{- end }}
   {{- $_ := set $entry "rules" $rules }}
 {{- else if ne $protection.mode "warn" }}
-  {{- /* The floor's stand-in is parked, so new and changed rules need one of their own. */}}
+  {{- /*
+  The floor's stand-in is parked, so new and changed rules need one of their own. While the last upgrade's handover
+  still stands, Holdfast has not caught up with that upgrade either, and any rule may be new to it.
+  */}}
+  {{- $behind := (lookup "admissionregistration.k8s.io/v1" "ValidatingWebhookConfiguration" "" (printf "%s-handover" $name)).webhooks }}
   {{- $before := dig "annotations" "holdfast.dev/protection" "{}" $floor.metadata | fromJson }}
-  {{- $enforced := eq ($before.mode | default "enforce") "warn" | ternary list ($before.rules | default list) }}
+  {{- $enforced := or (not (empty $behind)) (eq ($before.mode | default "enforce") "warn") | ternary list ($before.rules | default list) }}
   {{- $added := list }}
   {{- range $protection.rules }}{{ if not (has . $enforced) }}{{ $added = append $added . }}{{ end }}{{ end }}
   {{- $entry = include "holdfast.standIn" (dict "root" $ "name" "rules.handover.holdfast.dev" "rules" $added) | fromYamlArray | first }}
