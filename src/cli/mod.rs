@@ -8,12 +8,12 @@ mod kubeconfig;
 mod listing;
 mod manifest;
 mod output;
+mod own_release;
 mod plugin;
 mod reach;
 mod records;
 #[cfg(test)]
 mod reference;
-mod release;
 mod rules;
 mod scan;
 mod selection;

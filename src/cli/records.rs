@@ -11,11 +11,11 @@ use futures::TryStreamExt;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{ListParams, PartialObjectMeta};
+use kube::api::PartialObjectMeta;
 use kube::{Api, ResourceExt};
 
-use super::output;
 use super::session::Session;
+use super::{installed, output};
 use crate::cluster::pages;
 use crate::config::published;
 use crate::model::{counted, quantity, syntax};
@@ -48,17 +48,13 @@ impl Args {
             ensure!(syntax::is_dns_label(namespace), "{namespace:?} is not a namespace's name");
             return Ok(store(namespace));
         }
-        let api = Api::<ValidatingWebhookConfiguration>::all(session.client.clone());
-        let ours = ListParams::default().labels("app.kubernetes.io/name=holdfast");
-        let Ok(configurations) = pages::items(api, ours, TIMEOUT).try_collect::<Vec<_>>().await else {
+        let Ok(configurations) = installed::configurations(session).await else {
             return Ok(store(USUAL_NAMESPACE));
         };
         if !configurations.iter().any(has_undo_on) {
             output::warning("undo is off or Holdfast is not installed: nothing is recorded, and nothing expires");
         }
-        let entries = configurations.iter().flat_map(|it| it.webhooks.iter().flatten());
-        let mut namespaces: BTreeSet<_> =
-            entries.filter_map(|it| Some(it.client_config.service.as_ref()?.namespace.clone())).collect();
+        let mut namespaces: BTreeSet<_> = configurations.iter().filter_map(installed::namespace).cloned().collect();
         let installed = namespaces.len() == 1;
         if namespaces.is_empty() {
             namespaces = holding_records(session).await;

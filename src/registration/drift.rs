@@ -41,7 +41,7 @@ pub enum Edit {
     OtherRequests,
 }
 
-/// The configurations that an installation can have, the floor first.
+/// The lasting configurations of an installation, the floor first. The handover comes and goes, so it is not checked.
 pub fn names(floor: &str) -> [String; 3] {
     ["", "-runtime", "-volumes"].map(|suffix| format!("{floor}{suffix}"))
 }

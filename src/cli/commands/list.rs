@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::cli::credentials::Credentials;
 use crate::cli::output::{self, Format};
-use crate::cli::release::Release;
+use crate::cli::own_release::OwnRelease;
 use crate::cli::session::{self, Session};
 use crate::cluster::discovery::Catalog;
 use crate::guard::{confirmation, gardener};
@@ -76,7 +76,7 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
         let protections = strictest.into_iter().chain(gardener::protection_of(policy, object));
         rows.extend(protections.map(|protection| Row::new(object, &protection, &credentials, &aggregated, now)));
     }
-    if let Some(drift) = Release::find(&session).await.ok().flatten().and_then(|it| it.drift().into_iter().next()) {
+    if let Some(drift) = OwnRelease::find(&session).await.ok().flatten().and_then(|it| it.drift().into_iter().next()) {
         output::warning(format_args!("{drift}; see `holdfast status`"));
         let promised = rows.iter_mut().filter(|row| matches!(row.enforcement, Enforcement::Enforce));
         promised.for_each(|row| row.enforcement = Enforcement::Unknown);

@@ -3,11 +3,11 @@
 use serde_json::json;
 
 use super::finding::{Finding, State};
-use crate::cli::release::{Release, shell};
+use crate::cli::own_release::{OwnRelease, shell};
 use crate::model::Mode;
 use crate::registration::drift::{self, Drift, Edit};
 
-pub fn check(release: &Release) -> Vec<Finding> {
+pub fn check(release: &OwnRelease) -> Vec<Finding> {
     let finding = |state, message: String| Finding::new("entries", state, message);
     let drift = release.drift();
     let mut findings: Vec<_> =
@@ -26,7 +26,7 @@ pub fn check(release: &Release) -> Vec<Finding> {
 }
 
 /// Helm leaves alone what it never set, and Helm 4 stops at a field that somebody else has changed.
-fn cure(release: &Release, drift: &Drift) -> String {
+fn cure(release: &OwnRelease, drift: &Drift) -> String {
     let Drift::Changed { configuration, entry, edit } = drift else { return release.upgrade() };
     let patch = |field: &str, value| {
         let patch = json!({"webhooks": [{"name": entry, field: value}]}).to_string();

@@ -8,7 +8,7 @@ use kube::Api;
 use kube::api::ListParams;
 
 use super::finding::{Finding, State};
-use crate::cli::release::Release;
+use crate::cli::own_release::OwnRelease;
 use crate::cli::session::{Session, TIMEOUT};
 use crate::cluster::client::within;
 use crate::cluster::pages;
@@ -22,7 +22,7 @@ const RECENT: SignedDuration = SignedDuration::from_mins(15);
 /// Longer than a replica waits before it tries a write again.
 const STILL_STALLED: SignedDuration = SignedDuration::from_secs(45);
 
-pub async fn safeguards(session: &Session, release: &Release, config: &Config) -> Finding {
+pub async fn safeguards(session: &Session, release: &OwnRelease, config: &Config) -> Finding {
     const CHECK: &str = "safeguards";
     let settings = &config.safeguards;
     if !settings.enabled {
@@ -49,7 +49,7 @@ pub async fn safeguards(session: &Session, release: &Release, config: &Config) -
     }
 }
 
-pub async fn undo(session: &Session, release: &Release, config: &Config) -> Vec<Finding> {
+pub async fn undo(session: &Session, release: &OwnRelease, config: &Config) -> Vec<Finding> {
     const CHECK: &str = "undo";
     if !config.undo.enabled {
         let off = Finding::new(CHECK, State::Note, "undo is off, so deletions are not recorded");
@@ -77,7 +77,7 @@ pub async fn undo(session: &Session, release: &Release, config: &Config) -> Vec<
 }
 
 /// Each replica says in an Event when it loses records.
-async fn recent_loss(session: &Session, release: &Release) -> kube::Result<Option<String>> {
+async fn recent_loss(session: &Session, release: &OwnRelease) -> kube::Result<Option<String>> {
     let events = Api::<Event>::namespaced(session.client.clone(), &release.namespace);
     let of_losses = ListParams::default().fields(&format!("reason={}", losses::REASON));
     let losses: Vec<_> = pages::items(events, of_losses, TIMEOUT).try_collect().await?;

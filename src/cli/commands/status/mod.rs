@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use anstream::println;
 
 use crate::cli::output::{self, BAD, DOUBTFUL, Format, GOOD};
-use crate::cli::release::Release;
+use crate::cli::own_release::OwnRelease;
 use crate::cli::session::{self, Session};
 use finding::{Finding, State};
 
@@ -31,7 +31,7 @@ pub struct Args {
 
 pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode> {
     let session = Session::open(cluster).await?;
-    let findings = match Release::find(&session).await? {
+    let findings = match OwnRelease::find(&session).await? {
         Some(release) => examine(&session, &release).await,
         None => vec![
             Finding::new("entries", State::Fault, "Holdfast is not installed: it has no webhook configuration")
@@ -50,7 +50,7 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
     Ok(ExitCode::from(u8::from(faults)))
 }
 
-async fn examine(session: &Session, release: &Release) -> Vec<Finding> {
+async fn examine(session: &Session, release: &OwnRelease) -> Vec<Finding> {
     let mut findings = entries::check(release);
     // The floor holds the configuration, and without it no request reaches the replicas.
     if let Some(config) = &release.config {

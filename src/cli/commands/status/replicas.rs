@@ -7,7 +7,7 @@ use kube::api::{ListParams, PropagationPolicy};
 
 use super::finding::{Finding, State};
 use crate::cli::installed::OURS;
-use crate::cli::release::Release;
+use crate::cli::own_release::OwnRelease;
 use crate::cli::session::{Reply, Session, TIMEOUT};
 use crate::cli::target::Target;
 use crate::cluster::client::within;
@@ -49,7 +49,7 @@ impl Canary {
     }
 }
 
-pub async fn check(session: &Session, release: &Release, config: &Config) -> Vec<Finding> {
+pub async fn check(session: &Session, release: &OwnRelease, config: &Config) -> Vec<Finding> {
     let target = Target::new(&Resource::namespaces(), "", release.namespace.clone());
     let canary = match session.dry_run_delete(&target, PropagationPolicy::Background).await {
         Ok(reply) => Canary::of(reply, config),
@@ -99,7 +99,7 @@ fn trouble(pod: &Pod) -> Option<String> {
 }
 
 /// The canary knows best: a Deployment's status can be out of date.
-fn judge(release: &Release, canary: Canary, count: Option<(i32, i32)>, trouble: Option<String>) -> Finding {
+fn judge(release: &OwnRelease, canary: Canary, count: Option<(i32, i32)>, trouble: Option<String>) -> Finding {
     let trouble = trouble.map(|reason| format!(" ({reason})")).unwrap_or_default();
     let counted = count.map(|(ready, wanted)| format!("{ready} of {wanted} are ready{trouble}"));
     let (state, message) = match (canary, count) {

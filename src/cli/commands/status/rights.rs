@@ -6,7 +6,7 @@ use kube::Api;
 use kube::api::PostParams;
 
 use super::finding::{Finding, State};
-use crate::cli::release::Release;
+use crate::cli::own_release::OwnRelease;
 use crate::cli::session::{Session, TIMEOUT};
 use crate::cluster::client::within;
 use crate::config::Config;
@@ -16,7 +16,7 @@ use crate::report::prose::abridged;
 
 const CHECK: &str = "rights";
 
-pub async fn check(session: &Session, release: &Release, config: &Config) -> Finding {
+pub async fn check(session: &Session, release: &OwnRelease, config: &Config) -> Finding {
     let mut rights = rights::needed(&release.name, &release.namespace, config);
     if !release.floor().is_some_and(drift::is_checkable) {
         // The first release's chart has neither of the objects that these name.
@@ -34,8 +34,8 @@ pub async fn check(session: &Session, release: &Release, config: &Config) -> Fin
     Finding::new(CHECK, State::Fault, message).cure(release.upgrade())
 }
 
-async fn is_granted(session: &Session, release: &Release, right: &Right) -> kube::Result<bool> {
-    let Release { namespace, name, .. } = release;
+async fn is_granted(session: &Session, release: &OwnRelease, right: &Right) -> kube::Result<bool> {
+    let OwnRelease { namespace, name, .. } = release;
     let spec = SubjectAccessReviewSpec {
         user: Some(format!("system:serviceaccount:{namespace}:{name}")),
         groups: Some(vec![

@@ -1,4 +1,4 @@
-//! Finds the installation, from whatever is left of it.
+//! Finds Holdfast's own Helm release, from whatever is left of it.
 
 use anyhow::Context;
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration as Configuration;
@@ -14,7 +14,7 @@ use crate::registration::drift::{self, Drift};
 
 const INSTANCE: &str = "app.kubernetes.io/instance";
 
-pub struct Release {
+pub struct OwnRelease {
     /// Of the floor, the Deployment and the ServiceAccount.
     pub name: String,
     pub namespace: String,
@@ -25,17 +25,16 @@ pub struct Release {
     pub config: Option<Config>,
 }
 
-impl Release {
+impl OwnRelease {
     pub async fn find(session: &Session) -> anyhow::Result<Option<Self>> {
         let configurations = installed::configurations(session).await?;
-        let floor = configurations.iter().find(|it| it.annotations().contains_key(published::PROTECTION));
+        let floor = installed::floor(&configurations);
         let config = floor.map(|floor| published::document(floor.annotations()).and_then(published::known_part));
         let config = config.transpose().context("this holdfast is older than the cluster's")?;
         let (name, namespace, labels) = match floor {
             Some(floor) => {
-                let service = floor.webhooks.iter().flatten().find_map(|entry| entry.client_config.service.as_ref());
                 let helms = floor.annotations().get("meta.helm.sh/release-namespace");
-                (floor.name_any(), service.map(|it| &it.namespace).or(helms).cloned(), floor.labels().clone())
+                (floor.name_any(), installed::namespace(floor).or(helms).cloned(), floor.labels().clone())
             }
             None => {
                 let ours = ListParams::default().labels(OURS);
