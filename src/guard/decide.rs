@@ -3,8 +3,9 @@
 use jiff::Timestamp;
 
 use super::policy::Policy;
-use super::{deletion, gaps, gardener, safeguards, undo, update, volume};
-use crate::model::{Change, Decision, Deletion, Facts, GroupResource, Operation, Review, Role, Route, azure};
+use super::{azure, deletion, gaps, gardener, safeguards, undo, update, volume};
+use crate::model::azure::is_azures;
+use crate::model::{Change, Decision, Deletion, Facts, GroupResource, Operation, Review, Role, Route};
 
 /// Whether deleting an object of this resource is allowed unseen, if it has no label and nothing hangs on it.
 /// That is nearly every deletion, and it spares them being decoded.
@@ -13,7 +14,7 @@ pub fn needs_no_look(policy: &Policy, resource: &GroupResource) -> bool {
         && policy.rules_for(resource).next().is_none()
         && !gardener::names(resource)
         && !undo::records(policy.undo(), resource)
-        && !azure::is_azures(resource)
+        && !is_azures(resource)
 }
 
 /// Why a request is not judged at all.
@@ -58,6 +59,8 @@ fn judge_deletion(policy: &Policy, review: &Review, deletion: Deletion, facts: &
     if !review.subject.name().is_empty() {
         decision.merge(deletion::judge(policy, review, deletion, facts, now));
         safeguards::weigh(policy, review, deletion, facts, now, &mut decision);
+        // A denial says more.
+        decision.postponed = azure::postponed(review, facts).filter(|_| decision.allows(policy.mode()));
     } else if review.route != Route::Gardener {
         decision.failure = Some("cannot decode the object: it has no name".to_owned());
     }

@@ -3,6 +3,7 @@
 //! [`interests`] says which requests must be seen, [`needs`] what must be read to judge one, and [`decide`] what
 //! the answer is. The webhook, the commands and the reconcilers all come here.
 
+mod azure;
 pub mod confirmation;
 mod copied;
 mod decide;

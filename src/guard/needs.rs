@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::decide::unjudged;
 use super::policy::Policy;
-use super::{deletion, gardener, safeguards, update, volume};
+use super::{azure, deletion, gardener, safeguards, update, volume};
 use crate::model::{Change, Deletion, Facts, Graph, GroupResource, Need, Object, Propagation, Review, Role};
 
 /// Each is tried only when those before it lack nothing.
@@ -65,7 +65,8 @@ fn of_deletion(policy: &Policy, review: &Review, deletion: Deletion, facts: &Fac
     let protection: &Stages =
         &[&collection, &installation, &contents, &claims, &dependents, &co_owners, &rules, &admission, &above];
     let safeguards = || safeguards::needs(policy, review, deletion, facts, now);
-    first_unmet(facts, &[protection, &[&safeguards]].concat())
+    let azure_cluster = || Vec::from_iter(azure::cluster(review).map(Need::Owner));
+    first_unmet(facts, &[protection, &[&safeguards, &azure_cluster]].concat())
 }
 
 fn of_update(policy: &Policy, review: &Review, new: &Arc<Object>, facts: &Facts) -> Vec<Need> {

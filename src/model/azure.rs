@@ -5,6 +5,11 @@
 
 use super::resource::GroupResource;
 
+/// Of AzureClusters and AzureManagedControlPlanes.
+pub const CLUSTER_GROUP: &str = "infrastructure.cluster.x-k8s.io";
+/// On a cluster whose resources Holdfast deletes or retains.
+pub const FINALIZER: &str = "holdfast.dev/azure-groups";
+
 /// A path is the lowercase end of an ID, from the name of its resource group on.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AzurePlace {

@@ -65,7 +65,8 @@ impl Reporter {
     }
 
     pub fn report(&self, review: &Review, decision: &Decision) {
-        if decision.quiet {
+        // A request that is put off is reported when it comes again.
+        if decision.quiet || decision.postponed.is_some() {
             return;
         }
         let (outcome, Review { subject, actor, dry_run, .. }) = (decision.outcome(), review);

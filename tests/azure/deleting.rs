@@ -193,10 +193,14 @@ fn a_move_and_an_orphaning_deletion_destroy_nothing() {
 #[test]
 fn deleting_only_the_azure_cluster_destroys_nothing_while_its_cluster_lives() {
     let sandbox = sandbox();
-    in_parallel(&[true, false], |&was_meant| {
+    let cases = [("Background", true), ("Background", false), ("Foreground", true), ("Foreground", false)];
+    in_parallel(&cases, |&(way, was_meant)| {
         let mut site = Site::new(&sandbox);
         let cluster = site.managed_cluster();
-        site.admin.delete(&cluster).ok();
+        site.admin.delete_with(&cluster, json!({"propagationPolicy": way})).ok();
+        if way == "Foreground" {
+            site.until_put_off();
+        }
         site.until_condition(&cluster, "until the Cluster prod is deleted too");
         site.until_event(&cluster, "DeletionStuck", "remove its annotation cluster.x-k8s.io/managed-by");
         assert_eq!(site.get(&site.group())["metadata"]["deletionTimestamp"], Value::Null);
@@ -208,6 +212,21 @@ fn deleting_only_the_azure_cluster_destroys_nothing_while_its_cluster_lives() {
         site.until_gone(&cluster);
         assert_eq!(site.destroyed() == ["rg"], was_meant);
     });
+}
+
+#[test]
+fn deleting_the_namespace_destroys_the_group_only_after_the_machines() {
+    let sandbox = sandbox();
+    let mut site = Site::new(&sandbox);
+    let (cluster, machine) = (site.managed_cluster(), site.machine());
+    site.admin.patch(&machine, json!({"metadata": {"finalizers": ["example.com/draining"]}})).ok();
+    site.admin.delete(&object("v1", "Namespace", "", &site.name)).ok();
+    site.until_put_off();
+    site.assert_nothing_destroyed();
+
+    site.admin.patch(&machine, json!({"metadata": {"finalizers": null}})).ok();
+    site.until_gone(&cluster);
+    assert_eq!(site.destroyed(), ["rg"]);
 }
 
 #[test]

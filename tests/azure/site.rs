@@ -43,12 +43,11 @@ pub fn sandbox() -> Shared {
             "resources": ["resourcegroups.resources.azure.com"],
             "objectSelector": {"matchLabels": {RULED: "true"}},
         });
+        let watched = ["azureclusters.infrastructure.cluster.x-k8s.io"];
+        let protection = json!({"protection": {"rules": [rule], "watchedResources": watched}});
         let sandbox = Sandbox::bare();
         sandbox.install_crds(&crds());
-        sandbox
-            .release(Helm::V4)
-            .install(&merged(values(json!({"prune": true})), json!({"protection": {"rules": [rule]}})))
-            .ok();
+        sandbox.release(Helm::V4).install(&merged(values(json!({"prune": true})), protection)).ok();
         sandbox.start_replicas(&Launch::default());
         sandbox
     })
@@ -219,6 +218,16 @@ impl<'a> Site<'a> {
                 events.iter().map(|e| (e["reason"].as_str().unwrap(), e["note"].as_str().unwrap())).collect();
             let found = said.iter().any(|(other, note)| *other == reason && note.contains(words));
             found.then_some(()).ok_or_else(|| format!("{said:#?}"))
+        });
+    }
+
+    /// Waits until the webhook has told one of Kubernetes' controllers to try again later.
+    #[track_caller]
+    pub fn until_put_off(&mut self) {
+        self.until("a controller is put off", |site| {
+            let log = std::fs::read(site.sandbox.dir().join("kube-controller-manager.log")).unwrap();
+            let is_ours = |line: &str| line.split([' ', ',']).any(|word| word == site.name);
+            String::from_utf8_lossy(&log).lines().any(|it| it.contains("Holdfast has yet to decide") && is_ours(it))
         });
     }
 

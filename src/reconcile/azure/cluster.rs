@@ -8,10 +8,9 @@ use serde_json::Value;
 
 use crate::controller::View;
 use crate::model::GroupResource;
+pub use crate::model::azure::{CLUSTER_GROUP as API_GROUP, FINALIZER};
 
-pub const API_GROUP: &str = "infrastructure.cluster.x-k8s.io";
 pub const API_VERSION: &str = "infrastructure.cluster.x-k8s.io/v1beta1";
-pub const FINALIZER: &str = "holdfast.dev/azure-groups";
 pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
 pub const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
 pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
