@@ -14,6 +14,7 @@ It names only what every release has: Helm must stay free to delete what an upgr
 {{- $warns := or (eq $protection.mode "warn") (eq (.Values.safeguards.mode | default "enforce") "warn") }}
 {{- $hook := printf "%s-uninstall-guard" $name }}
 {{- $metadata := dict "name" (printf "%s-guard" $name) "labels" (include "holdfast.labels" . | fromYaml) }}
+{{- $erases := include "holdfast.keepsVolumes" . | empty | ternary "" "It also erases any volume that `holdfast history -A` shows as waiting for Holdfast. " }}
 {{- $wayOut := printf "If you mean to, and this is the right cluster, first run: kubectl delete validatingadmissionpolicybinding %s" $metadata.name -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -48,7 +49,7 @@ spec:
         ? {{ list (printf "%s-read" $name) (printf "%s-server" $name) | toJson }} : {{ list $name | toJson }}))
     {{- /* Helm's note that the release is being uninstalled would block upgrades, so that is refused too. */}}
     - reason: Forbidden
-      message: {{ printf "Uninstalling Holdfast ends all protection, so the safeguard holdfast refuses it. %s" $wayOut | quote }}
+      message: {{ printf "Uninstalling Holdfast ends all protection, so the safeguard holdfast refuses it. %s%s" $erases $wayOut | quote }}
       expression: >-
         request.operation == 'DELETE' || !(object.metadata.?name.orValue('') == {{ toJson $hook }}
         || object.metadata.?name.orValue('').startsWith({{ printf "sh.helm.release.v1.%s.v" .Release.Name | toJson }})
