@@ -79,7 +79,9 @@ fn a_crd_is_refused_for_one_protected_instance() {
     eventually("the new version is served", || alice.request("GET", "/apis/cascade.example.com/v2", None).is_ok());
     refused(alice.dry_run(&crd), &expected);
 
-    paste(&alice, &denial);
+    // Tests share kubectl's cache of discovery, and another may have filled it while v1 was served.
+    let uncached = format!("kubectl annotate --cache-dir='{}' ", sandbox.dir().join(&ns).display());
+    paste(&alice, &denial.replace("kubectl annotate ", &uncached));
     alice.delete(&crd).ok();
     wait_gone(&sandbox, &crd);
 }
