@@ -13,6 +13,7 @@ fn an_ordinary_day_has_no_refusal_and_no_warning() {
     let count = |api_version, kind| alice.list(api_version, kind, &ns).len();
 
     kubectl(&["create", "deployment", "web", "--image=one"]);
+    eventually("the first revision has its Pod", || count("v1", "Pod") == 1);
     kubectl(&["set", "image", "deployment/web", "*=two"]);
     kubectl(&["create", "job", "once", "--image=none"]);
     eventually("the rollout and the Job have Pods", || count("v1", "Pod") == 3);
