@@ -161,7 +161,10 @@ fn a_garden_that_cannot_be_asked_holds_up_only_its_items_and_is_retried_with_bac
     installation.annotate("touch", "1");
     installation.retries("Deleting", "answers 403");
     installation.write_secret("garden", "kubeconfig", &garden(&sandbox, "alice").to_string());
-    installation.annotate("touch", "2");
+    // A retry that was due anyway may have finished the deletion by now.
+    let touch = json!({"metadata": {"annotations": {"landscaper.gardener.cloud/touch": "2"}}});
+    let touched = installation.api.patch(&installation.execution, touch);
+    assert!(matches!(touched.code, 200 | 404), "{touched}");
     installation.vanishes();
 
     let mut calls = sandbox.calls();
