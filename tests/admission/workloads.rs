@@ -120,6 +120,8 @@ fn orphaned_pods_are_adopted_again() {
     let ns = sandbox.namespace("readopt");
     let set = workload("ReplicaSet", &ns, json!({})).create(&sandbox);
     let pods = wait_for(&sandbox, "v1", "Pod", &ns, 2);
+    // The garbage collector orphans only the Pods that it has seen, and shares its watch with the set's controller.
+    eventually("the set counts its Pods", || sandbox.admin().get(&set).ok()["status"]["replicas"] == 2);
     sandbox.alice().delete_with(&set, json!({"propagationPolicy": "Orphan"})).ok();
     wait_gone(&sandbox, &set);
 
