@@ -25,6 +25,8 @@ fn warn_mode_refuses_nothing_even_with_holdfast_down() {
     let (alice, ns) = (sandbox.alice(), sandbox.namespace("warn"));
     let objects =
         alice.create_all(&[config_map(&ns, "a").protected(), config_map(&ns, "b").protected(), secret(&ns, "c")]);
+    // A call that fails is ignored here, so the sandbox could not tell whether the API server has the caBundle yet.
+    eventually("the API server reaches the webhook", || !alice.dry_run(&objects[1]).warnings.is_empty());
     for reply in
         [alice.dry_run(&namespace(&ns)), alice.patch(&objects[0], label(LABEL, None)), alice.dry_run(&objects[2])]
     {
