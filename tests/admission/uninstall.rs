@@ -4,7 +4,14 @@ use serde_json::json;
 
 use super::world::*;
 use crate::safeguards::chart;
-use crate::sandbox::{Helm, eventually, object};
+use crate::sandbox::{Helm, Sandbox, eventually, object};
+
+/// A release's members come from watches. A watch keeps order, so it has shown every claim once it shows a later one.
+fn wait_claims_seen(sandbox: &Sandbox, namespace: &str) {
+    let owner = config_map(namespace, "probe").create(sandbox);
+    claim(namespace, "probe").protected().owned_by(&[&owner]).create(sandbox);
+    wait_refused(sandbox, &owner);
+}
 
 #[test]
 fn a_protected_claim_keeps_the_secret_that_decrypts_it_until_it_is_confirmed() {
@@ -22,6 +29,7 @@ fn a_protected_claim_keeps_the_secret_that_decrypts_it_until_it_is_confirmed() {
             object("v1", "Endpoints", &ns, "external"),
         ];
         helm(&["install", "shop", &chart(&sandbox, &ns, &objects)]).ok();
+        wait_claims_seen(&sandbox, &ns);
 
         helm(&["uninstall", "shop"]).failed();
         objects.iter().for_each(|object| assert_untouched(&sandbox, object));
@@ -92,6 +100,7 @@ fn keep_counts_only_in_the_chart_since_helm_looks_nowhere_else() {
     let objects = [secret(&ns, "key"), claim(&ns, "data").protected()];
     alice.helm(&["install", "shop", &chart(&sandbox, &ns, &objects), "-n", &ns]).ok();
     alice.patch(&objects[1], annotation("helm.sh/resource-policy", "keep")).ok();
+    wait_claims_seen(&sandbox, &ns);
     alice.helm(&["uninstall", "shop", "-n", &ns]).failed();
     objects.iter().for_each(|object| assert_untouched(&sandbox, object));
 }
