@@ -83,6 +83,8 @@ fn shoots_expire_in_a_garden_that_gets_no_webhook_and_whose_credentials_change()
     // No webhook would save what it overlooks there. Rights are checked only when a watch begins.
     let reading = object("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "", &format!("{ACCOUNT}-read"));
     project.admin.delete(&reading).ok();
+    let account = project.admin.impersonate(&format!("system:serviceaccount:{NAMESPACE}:{ACCOUNT}"), &[]);
+    eventually("the right is gone", || account.request("GET", "/api/v1/configmaps", None).code == 403);
     let before = errors();
     cable.cut();
     eventually("it has lost the garden again", || errors() > before);
