@@ -301,6 +301,10 @@ fn the_largest_secret_and_a_huge_crd_come_back() {
 fn generated_graphs_of_owners_come_back_as_they_were() {
     let sandbox = sandbox();
     let mut cases = Vec::new();
+    // Kubernetes draws addresses at random, and could give away one that waits for its undo. It spares the first 256.
+    let first = sandbox.admin().get(&object("v1", "Service", "default", "kubernetes")).ok();
+    let (network, _) = first["spec"]["clusterIP"].as_str().unwrap().rsplit_once('.').unwrap();
+    let mut addresses = (2..256).map(|host| format!("{network}.{host}"));
     for seed in 0..6 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (user, here) = (User::new(&sandbox, &format!("graph-{seed}")), sandbox.namespace("graph"));
@@ -308,6 +312,9 @@ fn generated_graphs_of_owners_come_back_as_they_were() {
         for position in 0..20 {
             let kinds: [fn(&str, &str) -> Value; 4] = [map, secret, widget, |it, name| service(it, name, json!({}))];
             let mut object = kinds[random.usize(..4)](&here, &format!("node-{position}"));
+            if object["kind"] == "Service" {
+                object["spec"]["clusterIP"] = addresses.next().unwrap().into();
+            }
             let mut owners: Vec<_> = (0..random.usize(..4)).filter_map(|_| random.choice(0..position)).collect();
             owners.sort_unstable();
             owners.dedup();
