@@ -92,7 +92,8 @@ fn a_crd_comes_back_with_its_instances_and_their_secrets() {
 
     user.delete(&crd).ok();
     user.wait_gone([&crd]);
-    user.undo(&[id(&user.only_row(&objects))]).ok();
+    let collected = secrets.iter().filter(|secret| !user.exists(secret));
+    user.undo(&[id(&user.only_row(objects.iter().chain(collected)))]).ok();
     user.assert_back(&objects);
     // The collector may not have known the new kind yet. Then the Secrets were never deleted, but must be told.
     for secret in &secrets {
