@@ -131,6 +131,10 @@ fn a_custom_resource_comes_back_as_the_owner_of_its_claims_and_its_password() {
     user.patch(&owner, release).ok();
     user.delete(&owner).ok();
     user.wait_gone(objects);
+    eventually("the second deletion is recorded", || {
+        let rows = user.rows();
+        rows.len() > 1 && names(&rows[0]["objects"]).len() >= objects.len()
+    });
     user.undo(&["-n", &here, "widget/db"]).ok();
     assert_eq!(user.rows().len(), 2);
     user.assert_back(objects);
