@@ -105,6 +105,7 @@ fn a_volume_does_not_expire_while_its_restored_claim_waits_for_it() {
     let disks = ["awaited", "unwanted"].map(|name| Disk::bound(&user, &claim(&here, name), "Delete"));
     disks.iter().for_each(|disk| _ = user.delete(&disk.claim).ok());
     user.only_row(disks.iter().map(|disk| &disk.claim));
+    user.wait_kept(&disks[0]);
     let manifests = user.holdfast(&["undo", "--dry-run", "-o", "yaml", "-n", &here, "pvc/awaited"]).ok();
     user.command("kubectl", &["create", "-f", "-"]).stdin(manifests).run().ok();
 
