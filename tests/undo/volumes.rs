@@ -41,6 +41,7 @@ fn a_volume_that_was_deleted_before_its_claim_comes_back_too() {
         let (user, here) = (User::new(&sandbox, &format!("volume-first-{policy}")), sandbox.namespace("volume-first"));
         let disk = Disk::bound(&user, &claim(&here, "data"), policy);
         user.delete(&disk.volume).ok();
+        user.only_row([&disk.volume]);
         let stuck = user.undo(&[&format!("pv/{}", disk.name())]);
         assert!(stuck.code == 1 && stuck.stdout.contains("its claim data"), "{stuck}");
 
