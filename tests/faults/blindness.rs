@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 use super::cluster::Cluster;
 use super::traffic::Traffic;
-use crate::sandbox::{Crd, Http, Launch, NAME, NAMESPACE, Reply, eventually, merged, object, owned_by, protected};
+use crate::sandbox::{
+    Crd, Http, Launch, NAME, NAMESPACE, Reply, confirmation, eventually, merged, object, owned_by, protected,
+};
 
 /// A CRD of its own, and a protected instance in a namespace of its own.
 struct Widgets {
@@ -43,7 +45,8 @@ impl Widgets {
         let admin = cluster.admin();
         self.define(cluster, &[("v1", true), ("v2", false)], no_conversion());
         eventually("the instance is still there", || admin.get(&self.instance));
-        admin.confirm(&self.instance);
+        // A read takes no conversion, so it passes before the API server has seen the new definition.
+        eventually("the confirmation is taken", || admin.patch(&self.instance, confirmation(&self.instance)));
         eventually("the CRD can be deleted", || admin.delete(&self.crd));
         eventually("the CRD is gone", || !admin.exists(&self.crd));
     }
