@@ -139,6 +139,8 @@ fn two_hundred_rules_with_long_labels_of_their_own_get_precise_entries() {
     admin.patch(&secret, labelled(json!({}), &key(137, "data"), "yes")).ok();
     cluster.wait_registered(&secret);
     cluster.kill_replicas();
+    // Now only the rule's own entry refuses, once the API server has seen the namespace's label.
+    cluster.wait_registered(&secret);
 
     fails_closed(admin.delete(&secret));
     fails_closed(admin.patch(&secret, labelled(json!({}), &key(137, "data"), "no")));
