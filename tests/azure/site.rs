@@ -226,7 +226,7 @@ impl<'a> Site<'a> {
     pub fn until_put_off(&mut self) {
         self.until("a controller is put off", |site| {
             let log = std::fs::read(site.sandbox.dir().join("kube-controller-manager.log")).unwrap();
-            let is_ours = |line: &str| line.split([' ', ',']).any(|word| word == site.name);
+            let is_ours = |line: &str| line.split([' ', '"', '\\']).any(|word| word == site.name);
             String::from_utf8_lossy(&log).lines().any(|it| it.contains("Holdfast has yet to decide") && is_ours(it))
         });
     }
