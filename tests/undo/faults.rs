@@ -151,7 +151,10 @@ fn a_small_store_keeps_a_persons_mistake_and_refuses_a_crd_that_does_not_fit() {
     for run in 0..60 {
         delete_family(&robot, &here, &format!("run-{run}"), 20_000);
     }
-    eventually("the last run is recorded", || json!(robot.rows()).to_string().contains("run-59-data"));
+    // The runs of one second share a record, and may together be too much to keep. So the last one comes alone.
+    eventually("every run is written", || total(&cluster, "holdfast_undo_recorded_total", &[]) >= 122.0);
+    delete_family(&robot, &here, "last", 20_000);
+    eventually("the last run is recorded", || json!(robot.rows()).to_string().contains("last-data"));
     let stored: usize = records(&cluster).iter().map(|record| record["data"].to_string().len() * 3 / 4).sum();
     assert!(stored <= MOST && total(&cluster, "holdfast_undo_evicted_total", &[]) > 0.0, "{stored}");
     user.undo(&[id(&user.only_row(&mistake))]).ok();
