@@ -60,7 +60,7 @@ fn judge_deletion(policy: &Policy, review: &Review, deletion: Deletion, facts: &
         decision.merge(deletion::judge(policy, review, deletion, facts, now));
         safeguards::weigh(policy, review, deletion, facts, now, &mut decision);
         // A denial says more.
-        decision.postponed = azure::postponed(review, facts).filter(|_| decision.allows(policy.mode()));
+        decision.postponed = azure::postponed(policy, review, facts).filter(|_| decision.allows(policy.mode()));
     } else if review.route != Route::Gardener {
         decision.failure = Some("cannot decode the object: it has no name".to_owned());
     }

@@ -65,7 +65,7 @@ fn of_deletion(policy: &Policy, review: &Review, deletion: Deletion, facts: &Fac
     let protection: &Stages =
         &[&collection, &installation, &contents, &claims, &dependents, &co_owners, &rules, &admission, &above];
     let safeguards = || safeguards::needs(policy, review, deletion, facts, now);
-    let azure_cluster = || Vec::from_iter(azure::cluster(review).map(Need::Owner));
+    let azure_cluster = || azure::needs(policy, review, graph);
     first_unmet(facts, &[protection, &[&safeguards, &azure_cluster]].concat())
 }
 

@@ -2,6 +2,7 @@
 
 const SHARED_IDENTITY: &str = "system:kube-controller-manager";
 const IN_KUBE_SYSTEM: &str = "system:serviceaccount:kube-system:";
+const COLLECTOR: &str = "generic-garbage-collector";
 const SCHEDULER: &str = "system:kube-scheduler";
 
 #[derive(Clone, Debug, Default)]
@@ -29,9 +30,14 @@ impl Actor {
 
     /// The garbage collector, and the controllers that empty a namespace and reclaim a volume.
     pub fn carries_deletions_on(&self) -> bool {
-        let names = ["generic-garbage-collector", "namespace-controller", "persistent-volume-binder"];
+        let names = [COLLECTOR, "namespace-controller", "persistent-volume-binder"];
         self.username == SHARED_IDENTITY
             || self.username.strip_prefix(IN_KUBE_SYSTEM).is_some_and(|name| names.contains(&name))
+    }
+
+    /// Where Kubernetes' controllers share one identity, any of them may be the garbage collector.
+    pub fn may_collect_garbage(&self) -> bool {
+        self.username == SHARED_IDENTITY || self.username.strip_prefix(IN_KUBE_SYSTEM) == Some(COLLECTOR)
     }
 
     /// The API server, and the controllers that only clear away what has expired.

@@ -197,6 +197,9 @@ fn deleting_only_the_azure_cluster_destroys_nothing_while_its_cluster_lives() {
     in_parallel(&cases, |&(way, was_meant)| {
         let mut site = Site::new(&sandbox);
         let cluster = site.managed_cluster();
+        if !was_meant {
+            site.network(&cluster);
+        }
         site.admin.delete_with(&cluster, json!({"propagationPolicy": way})).ok();
         if way == "Foreground" {
             site.until_put_off();
@@ -210,23 +213,8 @@ fn deleting_only_the_azure_cluster_destroys_nothing_while_its_cluster_lives() {
             false => site.admin.patch(&cluster, annotations(json!({"cluster.x-k8s.io/managed-by": null}))).ok(),
         };
         site.until_gone(&cluster);
-        assert_eq!(site.destroyed() == ["rg"], was_meant);
+        assert_eq!(site.destroyed(), Vec::from_iter(was_meant.then_some("rg")));
     });
-}
-
-#[test]
-fn deleting_the_namespace_destroys_the_group_only_after_the_machines() {
-    let sandbox = sandbox();
-    let mut site = Site::new(&sandbox);
-    let (cluster, machine) = (site.managed_cluster(), site.machine());
-    site.admin.patch(&machine, json!({"metadata": {"finalizers": ["example.com/draining"]}})).ok();
-    site.admin.delete(&object("v1", "Namespace", "", &site.name)).ok();
-    site.until_put_off();
-    site.assert_nothing_destroyed();
-
-    site.admin.patch(&machine, json!({"metadata": {"finalizers": null}})).ok();
-    site.until_gone(&cluster);
-    assert_eq!(site.destroyed(), ["rg"]);
 }
 
 #[test]

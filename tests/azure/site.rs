@@ -43,7 +43,7 @@ pub fn sandbox() -> Shared {
             "resources": ["resourcegroups.resources.azure.com"],
             "objectSelector": {"matchLabels": {RULED: "true"}},
         });
-        let watched = ["azureclusters.infrastructure.cluster.x-k8s.io"];
+        let watched = ["azureclusters.infrastructure.cluster.x-k8s.io", "clusters.cluster.x-k8s.io"];
         let protection = json!({"protection": {"rules": [rule], "watchedResources": watched}});
         let sandbox = Sandbox::bare();
         sandbox.install_crds(&crds());
@@ -221,10 +221,10 @@ impl<'a> Site<'a> {
         });
     }
 
-    /// Waits until the webhook has told one of Kubernetes' controllers to try again later.
+    /// Waits until the webhook has told the garbage collector to try again later.
     #[track_caller]
     pub fn until_put_off(&mut self) {
-        self.until("a controller is put off", |site| {
+        self.until("the collector is put off", |site| {
             let log = std::fs::read(site.sandbox.dir().join("kube-controller-manager.log")).unwrap();
             let is_ours = |line: &str| line.split([' ', '"', '\\']).any(|word| word == site.name);
             String::from_utf8_lossy(&log).lines().any(|it| it.contains("Holdfast has yet to decide") && is_ours(it))

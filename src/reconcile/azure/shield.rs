@@ -1,6 +1,5 @@
-//! A foreground deletion, or that of the namespace, deletes the objects without waiting for any finalizer, and the
-//! webhook can put that off only while it answers. So what others depend on is set to `detach-on-delete` ahead of
-//! time, and set back when they no longer do.
+//! A foreground deletion, or that of the namespace, deletes the objects without waiting for any finalizer.
+//! So what others depend on is set to `detach-on-delete` ahead of time, and set back when they no longer do.
 
 use serde_json::json;
 
