@@ -188,8 +188,9 @@ fn warn_mode_alone_frees_what_rules_cover(helm: Helm) {
     eventually("the deletion passes", || admin.dry_run(&ruled));
 
     release.upgrade(&enforcing).ok();
-    cluster.start_replica(&Launch::default());
     cluster.wait_registered(&ruled);
+    fails_closed(admin.delete(&ruled));
+    cluster.start_replica(&Launch::default());
     cluster.wait_guarded(&ruled);
     release.uninstall().ok();
     assert_eq!(cluster.webhook_configurations(), [] as [Value; 0]);

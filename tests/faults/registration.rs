@@ -64,9 +64,13 @@ fn a_rule_that_is_added_while_holdfast_is_down_fails_closed() {
         let map = object("v1", "ConfigMap", free["metadata"]["namespace"].as_str().unwrap(), "ordinary");
         admin.delete(&admin.create(&map).ok()).ok();
 
-        // To this upgrade the rule is no longer new, but it still is to Holdfast.
-        release.upgrade(&json!({"protection": {"rules": [rule()]}})).ok();
+        // To the next upgrade that rule is no longer new, but it still is to Holdfast.
+        let namespace = map["metadata"]["namespace"].as_str().unwrap();
+        let accounts = json!({"name": "accounts", "resources": ["serviceaccounts"], "objectSelector": {"matchLabels": {"a": "b"}}});
+        release.upgrade(&json!({"protection": {"rules": [unchanged, rule(), accounts]}})).ok();
+        cluster.wait_registered(&object("v1", "ServiceAccount", namespace, "default"));
         fails_closed(admin.delete(&ruled));
+        admin.delete(&admin.create(&map).ok()).ok();
 
         cluster.start_replica(&Launch::default()).kill();
         eventually("what no rule covers can be deleted", || admin.delete(&free));

@@ -7,9 +7,11 @@ Holdfast then removes them. Helm applies this file before webhooks.yaml, and the
 {{- $second := lookup "admissionregistration.k8s.io/v1" "ValidatingWebhookConfiguration" "" (printf "%s-runtime" $name) }}
 {{- $protection := include "holdfast.protection" . | fromJson }}
 {{- $entry := dict }}
+{{- $parked := false }}
+{{- range $floor.webhooks }}{{ if eq .name "rules.holdfast.dev" }}{{ $parked = (.objectSelector).matchExpressions }}{{ end }}{{ end }}
 
 {{- if not $floor.webhooks }}
-{{- else if not ($second.metadata).ownerReferences }}
+{{- else if not (or $parked ($second.metadata).ownerReferences) }}
   {{- /* Holdfast has written nothing yet, so no entry has the Pods that own something. The first release saw them all. */}}
   {{- $labelled := include "holdfast.cel.labelled" (dict "root" $ "object" "oldObject") }}
   {{- $entry = include "holdfast.entry" (dict "root" $ "name" "pods.handover.holdfast.dev" "closed" false "conditions" (dict
@@ -21,16 +23,16 @@ Holdfast then removes them. Helm applies this file before webhooks.yaml, and the
   {{- end }}
   {{- $_ := set $entry "rules" $rules }}
 {{- else if ne $protection.mode "warn" }}
-  {{- /*
-  The floor's stand-in is parked, so new and changed rules need one of their own. While the last upgrade's handover
-  still stands, Holdfast has not caught up with that upgrade either, and any rule may be new to it.
-  */}}
-  {{- $behind := (lookup "admissionregistration.k8s.io/v1" "ValidatingWebhookConfiguration" "" (printf "%s-handover" $name)).webhooks }}
+  {{- /* The floor's stand-in is parked, so new and changed rules need one of their own. */}}
   {{- $before := dig "annotations" "holdfast.dev/protection" "{}" $floor.metadata | fromJson }}
-  {{- $enforced := or (not (empty $behind)) (eq ($before.mode | default "enforce") "warn") | ternary list ($before.rules | default list) }}
+  {{- $enforced := eq ($before.mode | default "enforce") "warn" | ternary list ($before.rules | default list) }}
   {{- $added := list }}
   {{- range $protection.rules }}{{ if not (has . $enforced) }}{{ $added = append $added . }}{{ end }}{{ end }}
   {{- $entry = include "holdfast.standIn" (dict "root" $ "name" "rules.handover.holdfast.dev" "rules" $added) | fromYamlArray | first }}
+  {{- /* What an earlier upgrade added is just as new to a Holdfast that has been down since. */}}
+  {{- range (lookup "admissionregistration.k8s.io/v1" "ValidatingWebhookConfiguration" "" (printf "%s-handover" $name)).webhooks }}
+    {{- if eq .name $entry.name }}{{ $_ := set $entry "rules" (concat .rules ($entry.rules | default list) | uniq) }}{{ end }}
+  {{- end }}
 {{- end }}
 
 {{- if $entry.rules }}
