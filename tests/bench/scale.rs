@@ -42,7 +42,8 @@ pub fn inventory(size: Size) -> Vec<Finding> {
     // Watches, discovery and the refresh of those owners go on whether reviews come or not.
     let is_upkeep = |call: &Call| call.verb == "watch" || call.resource.is_empty() || call.namespace == namespace;
     let (upkeep, calls): (Vec<_>, Vec<_>) = calls_since(start).partition(is_upkeep);
-    let detail = format!("and {} to keep the inventory fresh", upkeep.len());
+    let named: String = calls.iter().take(3).map(|call| format!("{} {}, ", call.verb, call.uri)).collect();
+    let detail = format!("{named}and {} to keep the inventory fresh", upkeep.len());
     let calls = Finding::new("API calls for those reviews", calls.len() as f64, "", Target::AtMost(0.0), detail);
 
     // A new API server has no history to resume a watch from, once there has been a write since its last event.
