@@ -197,9 +197,6 @@ fn deleting_only_the_azure_cluster_destroys_nothing_while_its_cluster_lives() {
     in_parallel(&cases, |&(way, was_meant)| {
         let mut site = Site::new(&sandbox);
         let cluster = site.managed_cluster();
-        if !was_meant {
-            site.network(&cluster);
-        }
         site.admin.delete_with(&cluster, json!({"propagationPolicy": way})).ok();
         if way == "Foreground" {
             site.until_put_off();
@@ -215,6 +212,19 @@ fn deleting_only_the_azure_cluster_destroys_nothing_while_its_cluster_lives() {
         site.until_gone(&cluster);
         assert_eq!(site.destroyed(), Vec::from_iter(was_meant.then_some("rg")));
     });
+}
+
+/// The collector takes the cluster's reference off whatever also has its group as an owner, which makes that foreign.
+#[test]
+fn a_foreground_deletion_under_a_living_cluster_retains_a_group_with_a_network() {
+    let sandbox = sandbox();
+    let mut site = Site::new(&sandbox);
+    let cluster = site.managed_cluster();
+    site.network(&cluster);
+    site.admin.delete_with(&cluster, json!({"propagationPolicy": "Foreground"})).ok();
+    site.until_gone(&cluster);
+    site.assert_nothing_destroyed();
+    site.until_event(&cluster, "Retained", "which must stay");
 }
 
 #[test]
