@@ -4,7 +4,7 @@
 //! put off, until the Cluster is deleted too or the reconciler has set the object aside.
 
 use super::policy::Policy;
-use crate::model::azure::{CLUSTER_GROUP, FINALIZER};
+use crate::model::azure::{FINALIZER, INFRASTRUCTURE_GROUP};
 use crate::model::{Facts, Graph, Mode, Need, Object, Obstacle, Parent, Review};
 
 /// The AzureCluster or AzureManagedControlPlane for whose sake the subject is collected.
@@ -12,7 +12,7 @@ fn infrastructure(policy: &Policy, review: &Review) -> Option<Parent> {
     let Review { subject, actor, .. } = review;
     let is_collected = subject.azure.is_some() && !subject.is_terminating() && actor.may_collect_garbage();
     let mut owners = subject.owners().filter(|_| is_collected && policy.mode() == Mode::Enforce);
-    owners.find(|it| it.owner.controller && it.owner.group() == CLUSTER_GROUP)
+    owners.find(|it| it.owner.controller && it.owner.group() == INFRASTRUCTURE_GROUP)
 }
 
 fn bypasses_reconciler(infrastructure: &Object) -> bool {

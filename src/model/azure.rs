@@ -6,7 +6,7 @@
 use super::resource::GroupResource;
 
 /// Of AzureClusters and AzureManagedControlPlanes.
-pub const CLUSTER_GROUP: &str = "infrastructure.cluster.x-k8s.io";
+pub const INFRASTRUCTURE_GROUP: &str = "infrastructure.cluster.x-k8s.io";
 /// On a cluster whose resources Holdfast deletes or retains.
 pub const FINALIZER: &str = "holdfast.dev/azure-groups";
 
