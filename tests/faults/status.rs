@@ -103,6 +103,10 @@ fn it_notices_when_the_replicas_their_rights_their_token_or_their_records_are_lo
 
     admin.kubectl(&["delete", "validatingadmissionpolicybinding", "holdfast-guard"]).ok();
     cure_for(&cluster, "Holdfast itself can be deleted");
+    admin.kubectl(&["delete", "validatingadmissionpolicybinding", "holdfast-undo"]).ok();
+    cure_for(&cluster, "Holdfast may change any volume");
+    admin.kubectl(&["delete", "validatingadmissionpolicy", "holdfast-kept-volumes"]).ok();
+    cure_for(&cluster, "can erase a kept volume");
     let rights = object("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "", "holdfast-read");
     eventually("the guard is lifted", || admin.delete(&rights));
     admin.delete(&object("v1", "ServiceAccount", NAMESPACE, NAME)).ok();

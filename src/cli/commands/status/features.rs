@@ -29,19 +29,10 @@ pub async fn safeguards(session: &Session, release: &OwnRelease, config: &Config
         let off = Finding::new(CHECK, State::Note, "safeguards are off, so only what is protected is refused");
         return off.cure(format!("{} --set safeguards.enabled=true", release.upgrade()));
     }
-    if !settings.except.contains(&Safeguard::Holdfast) {
-        let name = format!("{}-guard", release.name);
-        let policies = Api::<ValidatingAdmissionPolicy>::all(session.client.clone());
-        let bindings = Api::<ValidatingAdmissionPolicyBinding>::all(session.client.clone());
-        let both = futures::future::try_join(policies.get_opt(&name), bindings.get_opt(&name));
-        match within(TIMEOUT, both).await {
-            Ok((Some(_), Some(_))) => {}
-            Ok(_) => {
-                let message = format!("the policy {name} or its binding is gone, so Holdfast itself can be deleted");
-                return Finding::new(CHECK, State::Fault, message).cure(release.upgrade());
-            }
-            Err(error) => return Finding::unknown(CHECK, &error),
-        }
+    if !settings.except.contains(&Safeguard::Holdfast)
+        && let Some(missing) = missing_policy(session, release, CHECK, "guard", "Holdfast itself can be deleted").await
+    {
+        return missing;
     }
     match settings.mode {
         Mode::Enforce => Finding::new(CHECK, State::Ok, "safeguards are on"),
@@ -73,7 +64,32 @@ pub async fn undo(session: &Session, release: &OwnRelease, config: &Config) -> V
         }),
         Err(error) => Some(Finding::unknown(CHECK, &error)),
     };
-    [room].into_iter().chain(dropping).collect()
+    let (erasable, unbounded) = futures::join!(
+        missing_policy(session, release, CHECK, "kept-volumes", "applying a manifest can erase a kept volume"),
+        missing_policy(session, release, CHECK, "undo", "Holdfast may change any volume"),
+    );
+    [Some(room), dropping, erasable.or(unbounded)].into_iter().flatten().collect()
+}
+
+/// `suffix` follows the release's name in that of an admission policy and its binding.
+async fn missing_policy(
+    session: &Session,
+    release: &OwnRelease,
+    check: &'static str,
+    suffix: &str,
+    consequence: &str,
+) -> Option<Finding> {
+    let name = format!("{}-{suffix}", release.name);
+    let policies = Api::<ValidatingAdmissionPolicy>::all(session.client.clone());
+    let bindings = Api::<ValidatingAdmissionPolicyBinding>::all(session.client.clone());
+    match within(TIMEOUT, futures::future::try_join(policies.get_opt(&name), bindings.get_opt(&name))).await {
+        Ok((Some(_), Some(_))) => None,
+        Ok(_) => {
+            let message = format!("the policy {name} or its binding is gone, so {consequence}");
+            Some(Finding::new(check, State::Fault, message).cure(release.upgrade()))
+        }
+        Err(error) => Some(Finding::unknown(check, &error)),
+    }
 }
 
 /// Each replica says in an Event when it loses records.
