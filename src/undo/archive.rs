@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use super::history::{History, Recorded, Row};
 use super::keeper::Keeper;
 use super::live::{self, CONCURRENT_CALLS};
-use super::record::{self, Deleted, Entry};
+use super::record::{self, Deleted, Entry, Path};
 use super::store::{Store, Stored, TIMEOUT, plain, unless};
 use super::volume::Disk;
 use crate::cluster::client::describe;
@@ -60,6 +60,16 @@ impl Archive {
         objects.iter().filter_map(|&position| self.kept.get(&self.history.entry(position).uid)).collect()
     }
 
+    /// The kept volumes of claims that are not among `restored`, each with its row, by the claim's path.
+    pub fn left_kept(&self, restored: &HashSet<&str>) -> HashMap<Path<'_>, (&Disk, &Row)> {
+        let objects = self.history.rows.iter().flat_map(|row| row.objects.iter().map(move |&it| (row, it)));
+        let kept = objects.filter_map(|(row, position)| {
+            let entry = Some(self.history.entry(position)).filter(|it| !restored.contains(it.uid.as_str()))?;
+            Some((entry.path(), (self.kept.get(&entry.uid)?, row)))
+        });
+        kept.collect()
+    }
+
     /// The objects at these positions, each with its position or else with why it cannot be read.
     pub async fn objects(&self, positions: &[usize]) -> anyhow::Result<Vec<(usize, Result<Deleted, String>)>> {
         let (mut found, mut wanted) = (Vec::new(), BTreeMap::<&str, Vec<usize>>::new());
@@ -103,9 +113,14 @@ impl Archive {
             held.with_context(|| format!("cannot release volume {}", disk.name()))?;
         }
         keeper.replace_for(&uids).await.map_err(plain).context("cannot make a vanished volume again")?;
-        let mut left = Vec::new();
-        for disk in self.volumes(&objects) {
-            left.extend(keeper.erase(disk).await.err().map(|error| format!("volume {}: {error:#}", disk.name())));
+        let (disks, mut left) = (self.volumes(&objects), Vec::new());
+        let mut shared = keeper.shared(&disks).await.map_err(plain).context("cannot list the volumes")?;
+        for disk in disks {
+            let hindrance = match shared.remove(disk.name()) {
+                None => keeper.erase(disk).await.err().map(|error| format!("{error:#}")),
+                why => why,
+            };
+            left.extend(hindrance.map(|why| format!("volume {}: {why}", disk.name())));
         }
 
         // An attempt that was refused holds the same object.

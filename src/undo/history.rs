@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::record::{Entry, NAMESPACES};
+use super::record::{CLAIMS, Entry, NAMESPACES};
 
 /// How far the clocks of replicas and API servers may differ. No namespace goes and comes back as fast.
 pub const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(2);
@@ -62,10 +62,15 @@ impl History {
         for &position in current.iter().filter(|&&position| all[position].entry.resource == NAMESPACES) {
             namespaces.entry(&all[position].entry.name).or_default().push(position);
         }
-        let mut causes = vec![None; all.len()];
+        let (mut causes, mut claims) = (vec![None; all.len()], HashSet::new());
         for &position in &current {
-            let entry = &all[position].entry;
-            let namespace = || emptied_with(&all, namespaces.get(entry.namespace.as_deref()?)?, entry);
+            let Recorded { entry, record } = &all[position];
+            let namespace = || {
+                let deletion = emptied_with(&all, namespaces.get(entry.namespace.as_deref()?)?, entry)?;
+                // Without a record, a claim seems as old as its volume, even if it was restored since.
+                let is_first = entry.resource != CLAIMS || claims.insert((deletion, &entry.name));
+                (is_first || record.is_some()).then_some(deletion)
+            };
             causes[position] = collected_with(&all, &latest, entry).or_else(namespace);
         }
         let roots = find_roots(&current, &mut causes);
@@ -290,6 +295,15 @@ mod tests {
             created(1000, entry(2000, "bob", "secrets", "shop/newer")),
         ];
         assert_eq!(rows(entries), ["bob: before", "alice: shop key late", "bob: newer"]);
+    }
+
+    #[test]
+    fn an_unrecorded_claim_is_no_part_of_the_deletion_that_it_was_restored_from() {
+        let recorded = [entry(100, "alice", NAMESPACES, "shop"), entry(101, NAMESPACE_CONTROLLER, CLAIMS, "shop/data")];
+        let lost = [entry(102, "unknown", CLAIMS, "shop/scratch"), entry(9000, "unknown", CLAIMS, "shop/data")];
+        let recorded = recorded.map(|entry| Recorded { entry, record: Some("record".into()) });
+        let history = History::new([recorded, lost.map(|entry| Recorded { entry, record: None })].concat());
+        assert_eq!(Vec::from_iter(history.rows.iter().map(|row| &row.objects[..])), [&[3][..], &[0, 1, 2]]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Keeps volumes, lists them, and lets them go.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, anyhow, ensure};
 use futures::TryStreamExt;
@@ -88,6 +88,33 @@ impl Keeper<'_> {
         let Some(patch) = disk.erase() else { return Ok(false) };
         let awaited = self.claim(disk).await?.is_some_and(|claim| claim.annotations().contains_key(UNFINISHED));
         Ok(!awaited && unless(409, self.patch(disk, patch).await)?.is_some())
+    }
+
+    /// Why some of `doomed` must not be erased, by their names. While a volume is kept, a person or a provisioner
+    /// may make another for the same disk.
+    pub async fn shared(&self, doomed: &[&Disk]) -> kube::Result<HashMap<String, String>> {
+        let mut shared = HashMap::new();
+        if doomed.is_empty() {
+            return Ok(shared);
+        }
+        let names: HashSet<_> = doomed.iter().map(|disk| disk.name()).collect();
+        let mut by_storage = HashMap::<_, Vec<_>>::new();
+        for (storage, disk) in doomed.iter().filter_map(|disk| Some((disk.storage()?, disk))) {
+            by_storage.entry(storage).or_default().push(disk);
+        }
+        let mut volumes = std::pin::pin!(pages::items(self.volumes(), ListParams::default(), TIMEOUT).map_ok(Disk));
+        while let Some(other) = volumes.try_next().await? {
+            if names.contains(other.name()) || other.is_being_erased() {
+                continue;
+            }
+            let alike = other.storage().and_then(|storage| by_storage.get(storage)).into_iter().flatten();
+            for disk in alike.filter(|disk| disk.shares_storage_with(&other)) {
+                let (name, other) = (disk.name(), other.name());
+                let why = format!("volume {other} uses the same disk; `kubectl delete pv {name}` leaves that to it");
+                shared.insert(name.to_owned(), why);
+            }
+        }
+        Ok(shared)
     }
 
     /// Every volume that bears the label, whether or not it [is still kept](Disk::is_kept).

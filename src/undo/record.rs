@@ -73,6 +73,9 @@ pub struct Entry {
     pub unverified: bool,
 }
 
+/// Resource, namespace and name.
+pub type Path<'a> = (&'a str, Option<&'a str>, &'a str);
+
 impl Entry {
     pub fn api(&self) -> ApiResource {
         let name = GroupResource::from_name(&self.resource);
@@ -85,7 +88,7 @@ impl Entry {
     }
 
     /// What it shares with its namesakes, and with nothing else.
-    pub fn path(&self) -> (&str, Option<&str>, &str) {
+    pub fn path(&self) -> Path<'_> {
         (&self.resource, self.namespace.as_deref(), &self.name)
     }
 

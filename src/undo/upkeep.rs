@@ -1,9 +1,9 @@
 //! The leader's work: records and kept volumes expire, vanished volumes are made again, and crashes are counted.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::{Instant, sleep};
 
@@ -18,6 +18,8 @@ use crate::controller::Task;
 const INTERVAL: Duration = Duration::from_secs(5);
 /// Writers make room for themselves, so the records need a look only for their age.
 const RECORDS_INTERVAL: Duration = Duration::from_secs(30);
+/// Between two tries to erase a volume that has not changed. Each try lists all volumes.
+const ERASE_INTERVAL: Duration = Duration::from_secs(30);
 const TIME_TO_ERASE: SignedDuration = SignedDuration::from_mins(10);
 
 /// A replica that no longer leads must not go on reporting what it last saw.
@@ -32,10 +34,11 @@ impl Drop for Reporting {
 pub async fn run(task: Task, room: Room) -> anyhow::Result<()> {
     let Reporting(levels) = &Reporting(room.instruments.levels.clone());
     let (mut silences, mut records_due, mut known) = (Silences::default(), Instant::now(), HashSet::new());
+    let mut tried = HashMap::new();
     loop {
         let mut failures = Vec::new();
-        if let Err(error) = tend_volumes(&task, &room, &mut failures).await {
-            failures.push(plain(error).context("cannot list the kept volumes"));
+        if let Err(error) = tend_volumes(&task, &room, &mut tried, &mut failures).await {
+            failures.push(plain(error).context("cannot list the volumes"));
         }
         if Instant::now() >= records_due {
             records_due = Instant::now() + RECORDS_INTERVAL.min(room.settings.retention.unsigned() / 10);
@@ -63,8 +66,13 @@ pub async fn run(task: Task, room: Room) -> anyhow::Result<()> {
     }
 }
 
-/// One volume's failure does not hold up the others.
-async fn tend_volumes(task: &Task, room: &Room, failures: &mut Vec<anyhow::Error>) -> kube::Result<()> {
+/// One volume's failure does not hold up the others. `tried` says when each version of one was last due.
+async fn tend_volumes(
+    task: &Task,
+    room: &Room,
+    tried: &mut HashMap<Option<String>, Instant>,
+    failures: &mut Vec<anyhow::Error>,
+) -> kube::Result<()> {
     let keeper = Keeper(&room.store);
     for replacement in keeper.replacements().await? {
         let replaced = async {
@@ -81,11 +89,23 @@ async fn tend_volumes(task: &Task, room: &Room, failures: &mut Vec<anyhow::Error
     let (mut disks, now) = (keeper.labelled().await?, Timestamp::now());
     disks.retain(|disk| disk.is_kept() || disk.is_being_erased());
     let is_due = |disk: &Disk, grace| disk.kept_until().is_some_and(|until| now.duration_since(until) >= grace);
-    for disk in disks.iter().filter(|disk| is_due(disk, SignedDuration::ZERO) && task.leads()) {
-        match keeper.expire(disk).await {
-            Ok(true) => tracing::info!(volume = disk.name(), "a kept volume's time is up, so Kubernetes will erase it"),
-            Ok(false) => {}
-            Err(error) => failures.push(plain(error).context(format!("cannot erase volume {}", disk.name()))),
+    let due: Vec<_> = disks.iter().filter(|it| it.is_kept() && is_due(it, SignedDuration::ZERO)).collect();
+    tried.retain(|_, at| at.elapsed() < ERASE_INTERVAL);
+    if due.iter().any(|disk| !tried.contains_key(&disk.0.metadata.resource_version)) {
+        tried.extend(due.iter().map(|disk| (disk.0.metadata.resource_version.clone(), Instant::now())));
+        let mut shared = keeper.shared(&due).await?;
+        for disk in due.iter().filter(|_| task.leads()) {
+            let expired = match shared.remove(disk.name()) {
+                Some(why) => Err(anyhow!(why)),
+                None => keeper.expire(disk).await.map_err(plain),
+            };
+            match expired {
+                Ok(true) => {
+                    tracing::info!(volume = disk.name(), "a kept volume's time is up, so Kubernetes will erase it")
+                }
+                Ok(false) => {}
+                Err(error) => failures.push(error.context(format!("cannot erase volume {}", disk.name()))),
+            }
         }
     }
 

@@ -29,6 +29,16 @@ pub const POLICY_FIELD: &str = "persistentVolumeReclaimPolicy";
 /// Who deleted a claim that has no record.
 pub const UNKNOWN_USER: &str = "unknown";
 
+const STORAGE_FIELDS: [&str; 7] = [
+    "/spec/csi/volumeHandle",
+    "/spec/hostPath/path",
+    "/spec/local/path",
+    "/spec/nfs/path",
+    "/spec/awsElasticBlockStore/volumeID",
+    "/spec/azureDisk/diskURI",
+    "/spec/gcePersistentDisk/pdName",
+];
+
 /// Untyped, so that fields of later Kubernetes versions survive a copy.
 #[derive(Clone, Debug)]
 pub struct Disk(pub DynamicObject);
@@ -85,9 +95,25 @@ impl Disk {
         self.is_released() && self.policy() != RETAIN
     }
 
-    /// Whether it is held for a claim that was deleted, and has not been given to another since.
+    /// Whether it is held for a claim that was deleted, and has not been taken over or given to another since.
     pub fn is_kept(&self) -> bool {
-        self.policy() == RETAIN && self.annotation(KEPT_FOR) == Some(self.claim("uid"))
+        self.0.labels().get(KEPT).is_some_and(|it| it == "true")
+            && self.policy() == RETAIN
+            && self.annotation(KEPT_FOR) == Some(self.claim("uid"))
+    }
+
+    /// What its driver calls the disk or the directory.
+    pub fn storage(&self) -> Option<&str> {
+        STORAGE_FIELDS.iter().map(|field| self.text(field).trim_end_matches('/')).find(|it| !it.is_empty())
+    }
+
+    /// Whether erasing one erases the other. One path may exist on many servers, and on every node.
+    pub fn shares_storage_with(&self, other: &Self) -> bool {
+        let differs = |field| self.0.data.pointer(field).zip(other.0.data.pointer(field)).is_some_and(|(a, b)| a != b);
+        let is_on_a_node = ["hostPath", "local"].iter().any(|kind| self.0.data["spec"][kind].is_object());
+        let elsewhere =
+            differs("/spec/nfs/server") || differs("/spec/csi/driver") || is_on_a_node && differs("/spec/nodeAffinity");
+        self.storage().is_some() && self.storage() == other.storage() && !elsewhere
     }
 
     pub fn kept_until(&self) -> Option<Timestamp> {
@@ -195,7 +221,8 @@ mod tests {
     fn disk(phase: &str, policy: &str, claim: &str) -> Disk {
         let annotations = json!({KEPT_FOR: "old", POLICY: "Delete"});
         let spec = json!({POLICY_FIELD: policy, "claimRef": {"uid": claim}});
-        let metadata = json!({"name": "disk", "resourceVersion": "7", "annotations": annotations});
+        let metadata =
+            json!({"name": "disk", "resourceVersion": "7", "labels": {KEPT: "true"}, "annotations": annotations});
         Disk(serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": {"phase": phase}})).unwrap())
     }
 
@@ -211,5 +238,26 @@ mod tests {
         {
             assert_eq!(disk(phase, policy, claim).erase(), None, "{phase} {policy} {claim}");
         }
+        let mut taken_over = disk("Released", RETAIN, "old");
+        taken_over.0.labels_mut().clear();
+        assert_eq!(taken_over.erase(), None);
+    }
+
+    #[test]
+    fn volumes_share_storage_if_they_name_one_disk_or_one_directory_in_one_place() {
+        let shares = |a: &Value, b: &Value| {
+            let [a, b] = [a, b].map(|it| Disk(serde_json::from_value(json!({"metadata": {}, "spec": it})).unwrap()));
+            a.shares_storage_with(&b)
+        };
+        let csi =
+            |handle: &str, zone: &str| json!({"csi": {"driver": "d", "volumeHandle": handle}, "nodeAffinity": zone});
+        let local = |node: &str| json!({"local": {"path": "/mnt/a"}, "nodeAffinity": node});
+        let nfs = |server: &str| json!({"nfs": {"server": server, "path": "/a"}});
+        assert!(shares(&csi("vol-1", "a"), &csi("vol-1", "b")) && !shares(&csi("vol-1", "a"), &csi("vol-2", "a")));
+        assert!(shares(&csi("vol-1", "a"), &json!({"awsElasticBlockStore": {"volumeID": "vol-1"}})));
+        assert!(shares(&local("one"), &local("one")) && !shares(&local("one"), &local("two")));
+        assert!(shares(&local("one"), &json!({"hostPath": {"path": "/mnt/a/"}})));
+        assert!(shares(&nfs("one"), &nfs("one")) && !shares(&nfs("one"), &nfs("two")));
+        assert!(!shares(&json!({}), &json!({})));
     }
 }

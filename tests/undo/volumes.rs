@@ -119,6 +119,68 @@ fn a_volume_does_not_expire_while_its_restored_claim_waits_for_it() {
 }
 
 #[test]
+fn a_disk_that_another_volume_uses_by_now_neither_expires_nor_is_forgotten() {
+    let sandbox = sandbox();
+    let (user, here) = (User::new(&sandbox, "mover"), sandbox.namespace("moved"));
+    let disks = ["moved", "unwanted"].map(|name| Disk::bound(&user, &claim(&here, name), "Delete"));
+    disks.iter().for_each(|disk| _ = user.delete(&disk.claim).ok());
+    let row = user.only_row(disks.iter().map(|disk| &disk.claim));
+    let mut twin = merged(object("v1", "PersistentVolume", "", &here), json!({"spec": disks[0].volume["spec"]}));
+    twin["spec"]["claimRef"] = json!({"namespace": here, "name": "new"});
+    user.create(&twin).ok();
+
+    let due = json!({"metadata": {"annotations": {"holdfast.dev/kept-until": jiff::Timestamp::now()}}});
+    disks.iter().for_each(|disk| _ = user.patch(&user.wait_kept(disk), due.clone()).ok());
+    user.wait_gone([&disks[1].volume]);
+    let said = user.holdfast(&["forget", "--yes", id(&row)]).failed();
+    assert!(said.contains(&format!("volume {here} uses the same disk")), "{said}");
+    user.sh(advice(&said)[0]).ok();
+    assert!(disks[0].has_data());
+}
+
+#[test]
+fn a_volume_that_was_taken_over_is_not_forgotten_with_its_claim() {
+    let sandbox = sandbox();
+    let (user, here) = (User::new(&sandbox, "taker"), sandbox.namespace("taken"));
+    let disk = Disk::bound(&user, &claim(&here, "data"), "Delete");
+    user.delete(&disk.claim).ok();
+    user.patch(&user.wait_kept(&disk), json!({"metadata": {"labels": {"holdfast.dev/kept": null}}})).ok();
+    user.holdfast(&["forget", "--yes", id(&user.only_row([&disk.claim]))]).ok();
+    assert_eq!(user.get(&disk.volume).ok()["spec"]["persistentVolumeReclaimPolicy"], "Retain");
+}
+
+#[test]
+fn a_claim_waits_for_a_volume_that_cannot_be_restored_yet() {
+    let sandbox = sandbox();
+    let (user, here) = (User::new(&sandbox, "hindered"), sandbox.namespace("hindered"));
+    let disk = Disk::bound(&user, &claim(&here, "data"), "Retain");
+    user.delete(&disk.claim).ok();
+    user.delete(&disk.volume).ok();
+    user.wait_gone([&disk.claim, &disk.volume]);
+    let row = user.only_row([&disk.claim, &disk.volume]);
+
+    let group = "admissionregistration.k8s.io/v1";
+    let rule =
+        json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["persistentvolumes"], "operations": ["CREATE"]});
+    let refuse = json!({"expression": format!("object.metadata.name != '{}'", disk.name())});
+    let policy = json!({"spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [refuse]}});
+    user.create(&merged(object(group, "ValidatingAdmissionPolicy", "", &here), policy)).ok();
+    let binding = json!({"spec": {"policyName": here, "validationActions": ["Deny"]}});
+    let binding = user.create(&merged(object(group, "ValidatingAdmissionPolicyBinding", "", &here), binding)).ok();
+    let volume = merged(object("v1", "PersistentVolume", "", disk.name()), json!({"spec": disk.volume["spec"]}));
+    let may_create = || user.request("POST", "/api/v1/persistentvolumes?dryRun=All", Some(&volume)).is_ok();
+    eventually("the policy refuses the volume", || !may_create());
+
+    let undone = user.undo(&[id(&row)]);
+    assert!(undone.code == 1 && undone.stdout.contains("it waits for PersistentVolume"), "{undone}");
+    assert!(!user.exists(&disk.claim));
+    sandbox.admin().delete(&binding).ok();
+    eventually("the policy is lifted", may_create);
+    user.undo(&[id(&row)]).ok();
+    user.assert_bound(&disk);
+}
+
+#[test]
 fn an_empty_claim_in_the_way_is_left_alone_and_the_advice_swaps_it() {
     let sandbox = sandbox();
     let (user, here) = (User::new(&sandbox, "swapper"), sandbox.namespace("swap"));
@@ -131,7 +193,11 @@ fn an_empty_claim_in_the_way_is_left_alone_and_the_advice_swaps_it() {
     assert!(undone.code == 1 && undone.stdout.contains(&format!("its data is in volume {}", disk.name())), "{undone}");
     assert_eq!(user.get(&empty).ok()["metadata"]["uid"], empty["metadata"]["uid"]);
     let advice = advice(&undone.stdout);
-    user.sh(&format!("{} && {} --yes", advice[0], advice[1])).ok();
+    user.sh(&format!("{} --as {} --as-group system:masters", advice[0], user.name)).ok();
+    eventually("the swap has a row of its own", || user.rows().len() == 2);
+    let by_name = user.undo(&["--dry-run", "-n", &here, "pvc/data"]).ok();
+    assert!(by_name.contains(&format!("run `{}` instead", advice[1])), "{by_name}");
+    user.sh(&format!("{} --yes", advice[1])).ok();
     user.assert_bound(&disk);
 }
 

@@ -170,6 +170,6 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: A kept volume should have been erased by now.
-            description: It is protected, or its driver cannot erase it. Its Events say which.
+            description: It is protected, another volume uses its disk, or its driver cannot erase it. See its Events, and Holdfast's log.
         {{- end }}
 {{- end }}

@@ -95,7 +95,7 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
     let (archive, plan, states) = prepare(&session, &store, &args.wanted, patience).await?;
     archive.warnings.iter().for_each(output::warning);
 
-    let planned = foresee(&store, &plan, &states).await;
+    let planned = foresee(&archive, &plan, &states).await;
     let text = describe_plan(&archive, &planned)?;
     if args.dry_run {
         match args.output {
@@ -235,16 +235,27 @@ fn left_out(plan: &Plan) -> impl Iterator<Item = Item> {
     skipped.chain(plan.unreadable.iter().map(|(entry, why)| Item::new(entry, Status::Failed, [why.clone()])))
 }
 
-async fn foresee(store: &Store, plan: &Plan, states: &[State]) -> Vec<Item> {
-    let losses: BTreeMap<_, _> =
-        state::foresee_losses(store, plan, states).await.into_iter().map(|(it, why)| (&it.uid, why)).collect();
+async fn foresee(archive: &Archive, plan: &Plan, states: &[State]) -> Vec<Item> {
+    let losses = state::foresee_losses(&archive.store, plan, states).await;
+    let losses: BTreeMap<_, _> = losses.into_iter().map(|(it, why)| (&it.uid, why)).collect();
+    // The latest claim of a name may be an empty one that stood in for the claim with the data.
+    let left_kept = archive.left_kept(&plan.steps.iter().map(|step| step.entry.uid.as_str()).collect());
+    let namesake = |entry: &Entry| {
+        let (disk, row) = left_kept.get(&entry.path())?;
+        Some(format!(
+            "volume {} is kept for another claim of this name; for that one, run `holdfast undo {}` instead",
+            disk.name(),
+            row.id
+        ))
+    };
     let items = plan.steps.iter().zip(states).map(|(step, state)| match state {
         State::Taken(how) => Item::new(&step.entry, Status::Failed, [how.clone()]),
         _ if !state.needs_work() => Item::new(&step.entry, Status::Present, []),
         _ => {
             let terminating = matches!(state, State::Terminating).then_some("it is still terminating");
             let more = terminating.or(losses.get(&step.entry.uid).copied()).map(str::to_owned);
-            Item::new(&step.entry, Status::Planned, more.into_iter().chain(step.manifest.notes.clone()))
+            let notes = more.into_iter().chain(namesake(&step.entry)).chain(step.manifest.notes.clone());
+            Item::new(&step.entry, Status::Planned, notes)
         }
     });
     items.chain(left_out(plan)).collect()

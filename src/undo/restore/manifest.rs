@@ -75,8 +75,12 @@ impl Recreation {
 
         let mut managers = old.managed_fields.unwrap_or_default();
         let loses_status = managers.iter().any(|manager| manager.subresource.as_deref() == Some("status"));
-        if is_custom(entry) && loses_status && is_finished_run(&object.data["status"]) {
-            return Err(FINISHED);
+        if is_custom(entry) && loses_status {
+            if ["Restore", "RestoreJob", "RestoreSession"].iter().any(|end| entry.kind.ends_with(end)) {
+                return Err("it would run again, and put an old backup over the data");
+            } else if is_finished_run(&object.data["status"]) {
+                return Err(FINISHED);
+            }
         }
         managers.retain(|manager| manager.subresource.as_deref().is_none_or(|it| it == "scale"));
         let owners = old.owner_references.unwrap_or_default();
@@ -231,11 +235,13 @@ impl Recreation {
     }
 }
 
-/// Custom resources that run once, such as Tekton's and Kubeflow's, tell their end as a Job does.
+/// Custom resources that run once, such as Tekton's and Kubeflow's, tell when they ended, and how.
 fn is_finished_run(status: &Value) -> bool {
-    let mut conditions = status["conditions"].as_array().into_iter().flatten();
-    status["completionTime"].is_string()
-        && conditions.any(|it| ["Succeeded", "Complete", "Failed"].iter().any(|end| it["type"] == *end))
+    let conditions = status["conditions"].as_array().into_iter().flatten().map(|it| &it["type"]);
+    let mut states = conditions.chain([&status["phase"], &status["state"]]).filter_map(Value::as_str);
+    let is_end = |state: &str| ["succeeded", "complete", "completed", "failed"].contains(&&*state.to_lowercase());
+    ["completionTime", "completionTimestamp", "completed", "finishedAt"].iter().any(|time| status[time].is_string())
+        && states.any(is_end)
 }
 
 /// A token in a Secret names its account and that Secret, and holds no time. So only its signature can tell it from
@@ -286,6 +292,19 @@ mod tests {
         assert!(comes_back(None, end, "Succeeded"));
         assert!(comes_back(Some("status"), None, "Succeeded"));
         assert!(comes_back(Some("status"), end, "Ready"));
+    }
+
+    #[test]
+    fn so_does_one_that_tells_its_end_in_other_words_and_any_restore_of_a_backup() {
+        let comes_back = |kind: &str, status: Value| {
+            let object = json!({"metadata": {"managedFields": [{"subresource": "status"}]}, "status": status});
+            let entry = Entry { kind: kind.into(), ..entry(0, "alice", "things.example.com", "shop/it") };
+            Recreation::new(&entry, serde_json::from_value(object).unwrap()).is_ok()
+        };
+        assert!(!comes_back("Migration", json!({"state": "Succeeded", "completed": "2030-01-01T00:00:00Z"})));
+        assert!(!comes_back("PerconaXtraDBClusterRestore", json!({"state": "Restoring"})));
+        assert!(comes_back("ClusterServiceVersion", json!({"phase": "Succeeded"})));
+        assert!(comes_back("RestorePlan", json!({})));
     }
 
     #[test]

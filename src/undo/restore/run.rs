@@ -22,7 +22,7 @@ use crate::cluster::client::{describe, status_code};
 use crate::cluster::discovery::Catalog;
 use crate::undo::keeper::Keeper;
 use crate::undo::live::{CONCURRENT_CALLS, PATIENCE, POLLS};
-use crate::undo::record::{DEFINITIONS, Entry};
+use crate::undo::record::{DEFINITIONS, Entry, VOLUMES};
 use crate::undo::store::{Store, TIMEOUT, plain};
 use crate::undo::volume::UNFINISHED;
 
@@ -96,10 +96,14 @@ impl Restore<'_> {
         failures
     }
 
-    /// A controller would make an empty claim or a new password in the place of one that is not back yet.
+    /// A controller would make an empty volume, an empty claim or a new password in the place of one that is not
+    /// back yet.
     fn must_wait(&self, outcomes: &[StepResult]) -> impl Fn(&Step) -> Option<String> + use<> {
-        let (mut namespaces, mut owners) = (HashMap::new(), HashMap::new());
+        let (mut volumes, mut namespaces, mut owners) = (HashMap::new(), HashMap::new(), HashMap::new());
         for (Step { entry, manifest, .. }, _) in self.steps.iter().zip(outcomes).filter(|(_, it)| it.awaited) {
+            if entry.resource == VOLUMES {
+                volumes.insert(entry.name.clone(), entry.to_string());
+            }
             if manifest.was_bound {
                 namespaces.insert(entry.namespace.clone(), entry.to_string());
             }
@@ -110,7 +114,9 @@ impl Restore<'_> {
         move |step| {
             let makes_claims = step.stage == Stage::Custom || step.entry.resource == "statefulsets.apps";
             let neighbour = namespaces.get(&step.entry.namespace).filter(|_| makes_claims);
-            let missing = owners.get(&step.entry.uid).or(neighbour).filter(|_| step.stage >= Stage::Workloads)?;
+            let volume = volumes.get(step.manifest.text("/spec/volumeName")).filter(|_| step.manifest.was_bound);
+            let missing =
+                owners.get(&step.entry.uid).or(neighbour).filter(|_| step.stage >= Stage::Workloads).or(volume)?;
             Some(format!("it waits for {missing}, which its controller might otherwise make anew"))
         }
     }
