@@ -31,14 +31,20 @@ pub enum Definition {
 
 impl Definition {
     pub async fn read(client: &Client, name: &GroupResource) -> kube::Result<Self> {
+        let text = Self::text(client, &name.to_string()).await?;
+        text.map_or(Ok(Self::Absent), |text| Self::parse(name, &text).map_err(kube::Error::SerdeError))
+    }
+
+    /// The CRD of this name as JSON, if there is one.
+    pub async fn text(client: &Client, name: &str) -> kube::Result<Option<String>> {
         let requests = Request::new("/apis/apiextensions.k8s.io/v1/customresourcedefinitions");
         let call = || async {
-            let request = requests.get(&name.to_string(), &GetParams::default());
-            client.request::<Crd>(request.map_err(kube::Error::BuildRequest)?).await
+            let request = requests.get(name, &GetParams::default());
+            client.request_text(request.map_err(kube::Error::BuildRequest)?).await
         };
         match patiently(TIMEOUT, call).await {
-            Err(error) if status_code(&error) == Some(404) => Ok(Self::Absent),
-            read => Ok(Self::of(name, read?)),
+            Err(error) if status_code(&error) == Some(404) => Ok(None),
+            read => read.map(Some),
         }
     }
 

@@ -64,7 +64,8 @@ pub fn judge(policy: &Policy, review: &Review, deletion: Deletion, facts: &Facts
             if position > 0 {
                 let fails = |it: &&Protection| it.mode == Mode::Enforce && check(object, it.level).is_err();
                 match protections.iter().find(fails) {
-                    Some(_) => stragglers += 1,
+                    // Nothing holds up the erasure of a volume.
+                    Some(_) => stragglers += usize::from(object.erased_with().is_none()),
                     None if protections.is_empty() || confirmation::given_at(object).is_err() => {}
                     None => left_to_controllers.push((position, object.uid())),
                 }
@@ -181,6 +182,16 @@ mod tests {
         let secret = object("secrets", "a/x");
         assert_eq!(judge(rules, "alice", &object("namespaces", "a"), &[&secret]).outcome(), Allowed);
         assert_eq!(judge(rules, "alice", &secret, &[]).outcome(), Denied);
+    }
+
+    #[test]
+    fn and_is_said_to_hold_a_namespace_up_only_where_it_does() {
+        let claim = object("persistentvolumeclaims", "a/data");
+        let volume = object("persistentvolumes", "disk").bound_to(&claim, true);
+        for (resource, warnings) in [("persistentvolumeclaims", 1), ("persistentvolumes", 0)] {
+            let rules = format!("rules: [{{name: r, resources: [{resource}], cascade: false}}]");
+            assert_eq!(judge(&rules, "alice", &object("namespaces", "a"), &[&claim, &volume]).warnings.len(), warnings);
+        }
     }
 
     #[test]

@@ -4,9 +4,10 @@ use jiff::Timestamp;
 
 use super::policy::Policy;
 use super::{safeguards, update};
+use crate::model::azure::is_azures;
 use crate::model::{
-    Change, Decision, Facts, Gap, GroupResource, Level, Mode, Need, Obstacle, Outcome, Protection, Review, Role, Route,
-    Source, Warning,
+    Change, Decision, Facts, Gap, GroupResource, Level, Mode, Need, Object, Obstacle, Outcome, Protection, Review,
+    Role, Route, Source, Warning,
 };
 
 enum Meaning {
@@ -77,6 +78,9 @@ fn meaning(policy: &Policy, review: &Review, facts: &Facts, gap: &Gap) -> Meanin
         },
         // Every new volume of a provisioner comes this way.
         (_, Change::Create) if policy.protections(subject, None).is_empty() => Meaning::LeftOut,
+        (Need::Dependents, _) if gap.obstacle == Obstacle::Behind && hides_losses_in_azure(subject, gap) => {
+            Meaning::CannotTell
+        }
         (Need::Dependents, _) if gap.obstacle == Obstacle::Behind => Meaning::LeftOut,
         (Need::Dependents, _) if facts.strictest_dependent == Some(Mode::Warn) => Meaning::OnlyTrials,
         (Need::Listing(..), Change::Update(new))
@@ -98,11 +102,16 @@ fn meaning(policy: &Policy, review: &Review, facts: &Facts, gap: &Gap) -> Meanin
     }
 }
 
+/// What Azure deletes along with a resource gets no review of its own.
+fn hides_losses_in_azure(subject: &Object, gap: &Gap) -> bool {
+    let destroys = subject.azure.is_some() && subject.metadata.annotations.stays_in_azure != Some(true);
+    destroys && is_azures(&GroupResource::from_name(&gap.what))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::guard::examples::{deleting, facts, judge, object};
-    use crate::model::Object;
 
     fn outcome(root: &Object, need: &Need, what: &str, obstacle: Obstacle, held_protected: bool) -> (Outcome, usize) {
         let mut facts = facts([root]);
@@ -120,6 +129,15 @@ mod tests {
         }
         assert_eq!(outcome(root, need, "persistentvolumeclaims", Obstacle::Forbidden, false).0, Outcome::Failed);
         assert_eq!(outcome(root, need, "services", Obstacle::Failed, false).0, Outcome::Failed);
+    }
+
+    #[test]
+    fn an_owner_passes_while_a_watch_is_behind_unless_azure_would_delete_what_that_hides() {
+        let behind = |root: &Object, what| outcome(root, &Need::Dependents, what, Obstacle::Behind, false).0;
+        let group = Object { azure: Some(Default::default()), ..object("resourcegroups.resources.azure.com", "a/rg") };
+        assert_eq!(behind(&group, "servers.sql.azure.com"), Outcome::Failed);
+        assert_eq!(behind(&group, "secrets"), Outcome::Allowed);
+        assert_eq!(behind(&object("configmaps", "a/x"), "servers.sql.azure.com"), Outcome::Allowed);
     }
 
     #[test]

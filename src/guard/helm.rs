@@ -20,6 +20,7 @@ use super::copied::has_copied_labels;
 use super::decide::unjudged;
 use super::gardener;
 use super::policy::Policy;
+use crate::model::syntax::is_dns_label;
 use crate::model::{
     Blocker, Change, Decision, Deletion, Graph, Manifest, Object, Outcome, Release, Review, Role, Route, Source,
     Uninstall,
@@ -52,11 +53,19 @@ pub fn records_selector(release: &Release) -> String {
     format!("owner=helm,name={}", release.name())
 }
 
+/// Where the records of `member`'s release may be. Flux keeps them beside its HelmRelease, which it names in a label.
+pub fn record_namespaces<'a>(release: &'a Release, member: &'a Object) -> impl Iterator<Item = &'a str> {
+    let of_flux = member.label("helm.toolkit.fluxcd.io/namespace");
+    [release.namespace()].into_iter().chain(of_flux.filter(|it| is_dns_label(it) && *it != release.namespace()))
+}
+
 /// The uninstall that has begun, and its record. A rollback adds a newer record, and leaves this one as it is.
 pub fn under_way<'a>(release: &Release, records: &'a [Object]) -> Option<(Uninstall, &'a Object)> {
     let revisions = records.iter().filter_map(|record| Some((record.label("version")?.parse::<u64>().ok()?, record)));
     let (revision, record) = revisions.max_by_key(|(revision, _)| *revision)?;
-    (record.label("status") == Some("uninstalling")).then(|| (Uninstall { release: release.clone(), revision }, record))
+    // Helm's commands look for a release where its records are.
+    let release = Release::new(record.namespace()?.to_owned(), release.name().to_owned())?;
+    (record.label("status") == Some("uninstalling")).then_some((Uninstall { release, revision }, record))
 }
 
 /// The objects that a record's manifest names, from the record's key `release`.

@@ -21,6 +21,8 @@ use crate::cluster::definition::{Definition, UNSERVED};
 use crate::cluster::discovery::Resource;
 use crate::model::{Facts, Gap, GroupResource, Object, Obstacle, Role};
 
+pub const API_DOWN: &str = "its APIService is unavailable";
+
 /// In a burst, the next round waits until no review has arrived for this long, but no longer than [`LONGEST_WAIT`].
 const LULL: Duration = Duration::from_millis(250);
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
@@ -188,7 +190,7 @@ async fn round(shared: &Shared, sought: Sought, namespaces: Vec<String>) -> Hash
     };
     for api in &catalog.unavailable {
         let is_unlisted = |it: &GroupResource| it.group == GroupResource::group_of(api) && catalog.get(it).is_none();
-        note_unlisted(api.clone(), "its APIService is unavailable", &is_unlisted);
+        note_unlisted(api.clone(), API_DOWN, &is_unlisted);
     }
     for name in &unserved {
         note_unlisted(name.to_string(), UNSERVED, &|it| it == name);

@@ -11,7 +11,7 @@ use parking_lot::RwLock;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::contents::{Rounds, instances};
+use super::contents::{API_DOWN, Rounds, instances};
 use super::definitions::Definitions;
 use super::follower;
 use super::health::Health;
@@ -104,6 +104,9 @@ impl Inventory {
                 Need::InUse(resource) => in_use.push(resource),
                 Need::Infrastructure => self.infrastructure(live, root, facts).await,
                 Need::Dependents => self.dependents(live, root, facts).await,
+                Need::Listing(resource, namespace) if catalog.get(resource).is_none() => {
+                    facts.gaps.extend(self.hidden(need, resource, namespace));
+                }
                 // The watch's last word stands in, should the live read fail.
                 Need::Namespace(name) => {
                     if let Some(watched) = self.shared.index.read().namespace(name) {
@@ -127,10 +130,12 @@ impl Inventory {
         let (catalog, selector) = (self.shared.catalog.load_full(), helm::records_selector(release));
         let live = self.shared.live(&catalog);
         let drivers = ["secrets", "configmaps"].map(|plural| catalog.get(&GroupResource::new("", plural)));
-        for resource in drivers.into_iter().flatten().filter(|it| live.reads(it)) {
-            let records = live.reader(resource).list(Some(release.namespace()), Some(&selector)).await?;
-            if !records.is_empty() {
-                return Ok(records);
+        for namespace in helm::record_namespaces(release, but) {
+            for resource in drivers.into_iter().flatten().filter(|it| live.reads(it)) {
+                let records = live.reader(resource).list(Some(namespace), Some(&selector)).await?;
+                if !records.is_empty() {
+                    return Ok(records);
+                }
             }
         }
         Ok(Vec::new())
@@ -143,6 +148,15 @@ impl Inventory {
         let mut read = self.shared.live(&catalog).read(pointers, false).await;
         let found = read.answers.into_iter().filter_map(|(at, found)| Some((found?, at.resource.version.clone())));
         read.failures.pop().map_or_else(|| Ok(found.collect()), |(_, error)| Err(error))
+    }
+
+    /// Discovery does not show a resource that is out of service, but its protected objects are still stored.
+    fn hidden(&self, need: &Need, resource: &GroupResource, namespace: &str) -> Option<Gap> {
+        let cause = if self.shared.definitions.is_unserved(resource) { UNSERVED } else { API_DOWN };
+        let held_protected =
+            self.shared.index.read().holds_protected(&self.shared.policy, Some(namespace), |it| it == resource);
+        let (need, what, cause) = (need.clone(), resource.to_string(), cause.to_owned());
+        held_protected.then_some(Gap { need, what, obstacle: Obstacle::ApiDown, cause, held_protected })
     }
 
     async fn infrastructure(&self, live: Live<'_>, root: &Object, facts: &mut Facts) {

@@ -56,7 +56,7 @@ impl Reviewer {
         let mut decision = guard::decide(self.policy(), review, &facts, now);
         let judge = |release, record| {
             let (this, like) = (self.clone(), review.clone());
-            async move { uninstalls::judge(&this, &this.inventory, &release, &record, &like).await }.boxed()
+            async move { uninstalls::judge(&this, &this.inventory, this.recorder.as_ref(), &release, &record, &like).await }.boxed()
         };
         self.uninstalls.weigh(&self.inventory, review, deadline, &mut decision, judge).await;
         for effect in std::mem::take(&mut decision.effects) {

@@ -17,7 +17,8 @@ use super::gather::{FactSource, gather};
 use crate::cluster::client::{describe, within};
 use crate::guard::{self, helm};
 use crate::inventory::Inventory;
-use crate::model::{Decision, Manifest, Object, Release, Review, Warning};
+use crate::model::{Decision, Effect, Manifest, Object, Release, Review, Warning};
+use crate::undo::recorder::Recorder;
 
 const CONCURRENT_MEMBERS: usize = 8;
 /// A judgement goes on after the request that began it has given up, so that the next attempt finds it.
@@ -110,12 +111,13 @@ impl Uninstalls {
 pub async fn judge(
     source: &impl FactSource,
     inventory: &Inventory,
+    recorder: Option<&Recorder>,
     release: &Release,
     record: &Object,
     like: &Review,
 ) -> Whole {
     let (policy, deadline) = (inventory.policy(), Instant::now() + TIMEOUT);
-    let manifest = timeout(MANIFEST_PATIENCE, read_manifest(inventory.client().clone(), release, record));
+    let manifest = timeout(MANIFEST_PATIENCE, read_manifest(inventory.client().clone(), record));
     let (members, manifest) = futures::join!(within(TIMEOUT, inventory.members(release)), manifest);
     let manifest = manifest.ok().flatten();
     let deletes = |object: &Object| helm::deletes(release, manifest.as_deref(), object);
@@ -129,7 +131,14 @@ pub async fn judge(
         let (mut facts, now) = (gather(source, policy, review, deadline).await, Timestamp::now());
         helm::doom_co_owners(&review.subject, &uids, &mut facts.graph, now);
         let its_claim_goes = facts.graph.claim_of(&review.subject).is_some_and(|claim| deletes(claim));
-        helm::objections(guard::decide(policy, review, &facts, now), its_claim_goes)
+        let mut decision = guard::decide(policy, review, &facts, now);
+        if let Some(recorder) =
+            recorder.filter(|_| decision.effects.iter().any(|it| matches!(it, Effect::StoreInstances)))
+            && let Err(error) = recorder.try_storing_instances(review, TIMEOUT).await
+        {
+            guard::undo::weigh_unstored(policy, review, format!("{error:#}"), now, &mut decision);
+        }
+        helm::objections(decision, its_claim_goes)
     });
     let decisions: Vec<_> = stream::iter(decisions.collect::<Vec<_>>()).buffered(CONCURRENT_MEMBERS).collect().await;
     let mut objections = Decision::default();
@@ -137,11 +146,11 @@ pub async fn judge(
     Whole { objections, manifest }
 }
 
-async fn read_manifest(client: Client, release: &Release, record: &Object) -> Option<Vec<Manifest>> {
+async fn read_manifest(client: Client, record: &Object) -> Option<Vec<Manifest>> {
     /// Unpacking takes memory, so one record waits for another.
     static UNPACKING: Semaphore = Semaphore::const_new(1);
 
-    let (namespace, name) = (release.namespace(), record.name());
+    let (namespace, name) = (record.namespace()?, record.name());
     let stored = if record.resource.is("", "secrets") {
         Api::<Secret>::namespaced(client, namespace).get(name).await.ok()?.data?.remove("release")?.0
     } else {

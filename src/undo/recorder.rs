@@ -21,10 +21,11 @@ use super::metrics::Instruments;
 use super::record::{self, Deleted, Entry};
 use super::room::Room;
 use super::space::Space;
-use super::store::Store;
+use super::store::{Store, plain};
 use super::{instances, live, losses, upkeep};
 use crate::cluster::backoff::Backoff;
 use crate::cluster::client::{describe, status_code, within};
+use crate::cluster::definition::Definition;
 use crate::cluster::events::Events;
 use crate::config::Undo;
 use crate::controller::Reconciler;
@@ -137,6 +138,15 @@ impl Recorder {
             instances::store(&self.room, crd.copy().context("the CRD is malformed")?, crd.review.dry_run).await
         };
         timeout(limit, stored).await.unwrap_or_else(|_| Err(anyhow!("there was not enough time")))
+    }
+
+    /// Whether [`Self::store_instances`] would succeed for a review that is yet to come. Writes nothing.
+    pub async fn try_storing_instances(&self, review: &Review, limit: Duration) -> anyhow::Result<()> {
+        let Some(json) = Definition::text(&self.room.store.client, review.subject.name()).await.map_err(plain)? else {
+            return Ok(());
+        };
+        let review = &Review { dry_run: true, ..review.clone() };
+        self.store_instances(Deletion { time: Timestamp::now(), review, json: &json }, limit).await
     }
 
     /// Counts a CRD that is deleted although its instances could not be stored.

@@ -69,6 +69,21 @@ fn so_does_an_object_that_a_rule_or_a_cascade_would_refuse() {
     alice.helm(&["uninstall", "shop", "-n", &ns]).ok();
 }
 
+/// Flux stores a release beside its HelmRelease, whatever namespace it installs into.
+#[test]
+fn a_release_that_flux_stores_elsewhere_is_kept_whole_too() {
+    let sandbox = cluster();
+    let (alice, storage, ns) = (sandbox.alice(), sandbox.namespace("flux"), sandbox.namespace("target"));
+    let objects = [secret(&ns, "key"), claim(&ns, "data").protected()];
+    let objects = objects.map(|it| it.labelled("helm.toolkit.fluxcd.io/namespace", &storage));
+    alice.helm(&["install", "shop", &chart(&sandbox, &ns, &objects), "-n", &storage]).ok();
+    objects.iter().for_each(|it| drop(alice.patch(it, annotation("meta.helm.sh/release-namespace", &ns)).ok()));
+    wait_claims_seen(&sandbox, &ns);
+
+    alice.command(Helm::V3.program(), &["uninstall", "shop", "-n", &storage]).run().failed();
+    refused(alice.delete(&objects[0]), &[&format!("helm rollback shop 1 -n {storage}")]);
+}
+
 #[test]
 fn an_object_that_helm_keeps_blocks_nothing() {
     let sandbox = cluster();

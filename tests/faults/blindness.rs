@@ -108,6 +108,31 @@ fn a_crd_that_serves_no_version_is_refused_also_after_a_restart() {
 }
 
 #[test]
+fn a_namespace_cannot_leave_a_rule_whose_objects_are_not_served() {
+    let selector = json!({"matchLabels": {"env": "prod"}});
+    let rule = json!({"name": "prod", "resources": ["widgets.hidden.example.com"], "namespaceSelector": selector});
+    let cluster = Cluster::running(&json!({"protection": {"rules": [rule]}}));
+    let (admin, name) = (cluster.admin(), cluster.namespace("blind"));
+    let (crd, namespace) =
+        (Crd::new("hidden.example.com/v1", "Widget", "widgets").build(), object("v1", "Namespace", "", &name));
+    cluster.install_crds(std::slice::from_ref(&crd));
+    let relabel = |env| admin.patch(&namespace, json!({"metadata": {"labels": {"env": env}}}));
+    relabel("prod").ok();
+    let owner = admin.create(&object("v1", "ConfigMap", &name, "owner")).ok();
+    let instance = admin.create(&owned_by(&owner, object("hidden.example.com/v1", "Widget", &name, "precious"))).ok();
+    cluster.wait_registered(&owner);
+
+    let widgets = Widgets { crd, namespace: namespace.clone(), instance };
+    widgets.define(&cluster, &[("v1", false)], no_conversion());
+    eventually("Holdfast knows that they are not served", || {
+        let reply = relabel("dev");
+        assert!(!reply.is_ok(), "the namespace left the rule");
+        reply.message().contains("it serves no version")
+    });
+    widgets.remove(&cluster);
+}
+
+#[test]
 fn a_dead_conversion_webhook_hides_nothing_also_after_a_restart() {
     let cluster = Cluster::running(&json!({}));
     let (admin, widgets) = (cluster.admin(), Widgets::install(&cluster));

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::user::{EXEMPT, User, advice, id, map, names, namespace, secret, values};
 use crate::faults::cluster::Cluster;
+use crate::safeguards::chart;
 use crate::sandbox::disk::{Disk, claim};
 use crate::sandbox::{Crd, Helm, Launch, NAME, NAMESPACE, Sandbox, Signal, eventually, merged, noise, object};
 
@@ -176,6 +177,20 @@ fn a_small_store_keeps_a_persons_mistake_and_refuses_a_crd_that_does_not_fit() {
         deleter.delete(&crd).ok();
         eventually("the loss is counted", || dropped() > before);
     }
+
+    // Such a CRD keeps its whole release.
+    let version = "charted.undo.example.com/v1";
+    let objects = [Crd::new(version, "Blob", "blobs").build(), map(&here, "operator")];
+    let admin = cluster.admin();
+    admin.helm(&["install", "blobs", &chart(&cluster, &here, &objects), "-n", &here]).ok();
+    let large = merged(object(version, "Blob", &here, "large"), json!({"spec": {"noise": noise(MOST)}}));
+    let blobs = admin.collection_path(version, "Blob", &here);
+    eventually("the CRD is served", || admin.request("POST", &blobs, Some(&large)));
+    let record = object("v1", "Secret", &here, "sh.helm.release.v1.blobs.v1");
+    admin.patch(&record, json!({"metadata": {"labels": {"status": "uninstalling"}}})).ok();
+    eventually("the rest is refused", || {
+        admin.dry_run(&objects[1]).message().contains("more than half of undo.maxSize")
+    });
 }
 
 #[test]
