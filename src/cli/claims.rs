@@ -64,9 +64,17 @@ pub fn is_lasting(claim: &Object) -> bool {
     !claim.is_terminating() && !has_copied_labels(claim)
 }
 
+/// The error says why no rule will do.
+pub type LaterRule = Result<Value, String>;
+
 /// The rule for claims that `root` will be given later, if it is one that is given any. `specs` are those of its
-/// workloads, and `owned` its claims by owner reference.
-pub fn rule_for_later(root: &Object, specs: &[Value], owned: &[&Arc<Object>]) -> Option<Value> {
+/// workloads, `owned` its claims by owner reference, and `all` the claims around it.
+pub fn rule_for_later(
+    root: &Object,
+    specs: &[Value],
+    owned: &[&Arc<Object>],
+    all: &[&Arc<Object>],
+) -> Option<LaterRule> {
     // A StatefulSet puts its selector's labels on each of its claims.
     let sets = specs.iter().filter(|spec| spec["volumeClaimTemplates"].as_array().is_some_and(|it| !it.is_empty()));
     let of_sets = sets.map(|spec| serde_json::from_value(spec["selector"]["matchLabels"].clone()).unwrap_or_default());
@@ -92,5 +100,32 @@ pub fn rule_for_later(root: &Object, specs: &[Value], owned: &[&Arc<Object>]) ->
     if !shared.is_empty() {
         rule["objectSelector"] = json!({ "matchLabels": shared });
     }
-    (!namespaces.is_empty()).then_some(rule)
+    let is_covered = |claim: &Object| {
+        claim.namespace().is_some_and(|it| namespaces.contains(&it))
+            && shared.iter().all(|(key, it)| claim.label(key) == Some(it))
+    };
+    if let Some(scratch) = all.iter().find(|claim| has_copied_labels(claim) && is_covered(claim)) {
+        return Some(Err(format!(
+            "protect {root} again when it has new claims. A rule for them would also cover the ephemeral {scratch}, \
+             and keep its Pod from being deleted"
+        )));
+    }
+    (!namespaces.is_empty()).then_some(Ok(rule))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::guard::examples::object;
+
+    #[test]
+    fn no_rule_is_offered_that_would_cover_an_ephemeral_claim() {
+        let root = object("databases.example.com", "a/db");
+        let scratch = Arc::new(object("persistentvolumeclaims", "a/job-tmp").controlled_by(&object("pods", "a/job")));
+        let data = object("persistentvolumeclaims", "a/data").owned_by(&root);
+        let [plain, marked] = [data.clone(), data.labelled("database", "db")].map(Arc::new);
+        assert!(rule_for_later(&root, &[], &[&plain], &[&plain]).unwrap().is_ok());
+        assert!(rule_for_later(&root, &[], &[&plain], &[&plain, &scratch]).unwrap().is_err());
+        assert!(rule_for_later(&root, &[], &[&marked], &[&marked, &scratch]).unwrap().is_ok());
+    }
 }

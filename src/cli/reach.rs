@@ -12,7 +12,7 @@ use super::listing::{self, Unread};
 use super::output;
 use super::session::{CONCURRENT_CALLS, Session};
 use super::target::Target;
-use crate::model::{Graph, Loss, Object, Propagation, Role, counted, quantity};
+use crate::model::{Graph, LABEL, Loss, Object, Propagation, Role, counted, quantity};
 use crate::report::causes::Identity;
 use crate::report::prose::abridged;
 use crate::report::wording;
@@ -119,7 +119,7 @@ impl Surroundings {
     }
 
     fn add(&mut self, mut object: Object) {
-        object.metadata.labels.retain(|_, _| Role::of(&object.resource) == Role::Claim);
+        object.metadata.labels.retain(|key, _| key == LABEL || Role::of(&object.resource) == Role::Claim);
         self.owners.extend(object.metadata.owners.iter().map(|owner| owner.uid.clone()));
         let object = Arc::new(object);
         self.volumes.extend(object.claim().map(|claim| (claim.uid.clone(), object.clone())));

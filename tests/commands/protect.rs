@@ -34,6 +34,12 @@ fn a_stateful_set_is_protected_with_its_claims_and_a_rule_is_printed_for_later_o
     assert_eq!(metadata(&sandbox, &claims[0])["labels"]["app"], "db");
     render(Helm::V4, &values).unwrap();
 
+    object("v1", "Pod", &ns, "backup").with(json!({"spec": pod_spec().with(mounted)})).create(&sandbox);
+    mentions(&alice.holdfast(&["protect", "pod/backup", "-n", &ns]).ok(), &["/shared"]);
+    let removed = alice.holdfast(&["protect", "pod/backup", "-n", &ns, "--remove", "--yes", "-o", "json"]);
+    assert_eq!(names(&removed), ["backup"]);
+    mentions(&removed.stderr, &["/shared keeps its label"]);
+
     let removed = alice.holdfast(&["protect", "sts/db", "-n", &ns, "--remove", "--yes", "-o", "json"]);
     assert_eq!(names(&removed), ["db", "data-db-0", "data-db-1", "shared"]);
     for object in claims.iter().chain([&set]) {

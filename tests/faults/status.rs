@@ -88,6 +88,8 @@ fn it_says_what_is_off_and_notices_each_edit_of_the_entries() {
     admin.delete(&webhook_configuration()).ok();
     assert_eq!(listed_mode(), "unknown");
     eventually("the second goes with it", || cluster.webhook_configurations().is_empty());
+    let scanned = admin.holdfast(&["scan", "-A", "-o", "values"]);
+    assert!(scanned.stderr.contains("would drop any rules"), "{scanned}");
     is_cured(&cluster, "the webhook configuration holdfast is gone");
     cluster.wait_guarded(&precious);
 

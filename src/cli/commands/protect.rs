@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::confirm::{ask, is_gone, with_way_out};
-use crate::cli::claims::{self, Dependents};
+use crate::cli::claims::{self, Dependents, LaterRule};
 use crate::cli::output::{self, Format};
 use crate::cli::reach::Surroundings;
 use crate::cli::selection::{self, Selection};
@@ -22,7 +22,7 @@ use crate::cli::{installed, rules};
 use crate::cluster::client::status_code;
 use crate::cluster::discovery::Resource;
 use crate::guard::{Policy, confirmation, has_copied_labels};
-use crate::model::{Annotations, LABEL, Mode, Object, Role, Source, counted};
+use crate::model::{Annotations, Graph, LABEL, Mode, Object, Role, Source, counted};
 use crate::report::causes::{self, Identity};
 use crate::report::commands;
 
@@ -87,13 +87,20 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
         complete &= roots.len() == asked;
     }
 
-    let (mut objects, mut later) = with_claims(&session, &roots).await?;
-    later.retain(|rule| !args.remove && policy.rules().iter().all(|installed| rule["name"] != *installed.name));
+    let around = Surroundings::of(&session, roots.iter().filter(|root| root.role() == Role::Plain), false).await;
+    if let Some(left_out) = &around.left_out {
+        output::warning(format_args!("claims may be missed, since you cannot list {left_out}"));
+    }
+    let (mut objects, later) = with_claims(&session, &around.graph, &roots).await?;
+    let later = later.into_iter().filter(|_| !args.remove);
+    let mut later: Vec<_> = later.filter_map(|rule| rule.map_err(output::warning).ok()).collect();
+    later.retain(|rule| policy.rules().iter().all(|installed| rule["name"] != *installed.name));
     rules::name_apart(&mut later, policy.rules().iter().map(|rule| rule.name.as_str()));
     if args.dual {
         later.iter_mut().for_each(|rule| rule["confirmation"] = "dual".into());
     }
     let done = if args.remove {
+        leave_out_shared(&session, &around.graph, &roots, &mut objects).await?;
         mention_rules(&session, &policy, &objects).await;
         objects.retain(|it| it.label(LABEL).is_some() || it.metadata.annotations.confirmation.is_some());
         match remove(&session, &objects, args.yes).await? {
@@ -144,13 +151,13 @@ fn mention_limits(policy: &Policy, absent: bool, roots: &[Arc<Object>]) {
 }
 
 /// Each root followed by its claims, and the rules for the claims that they will get later.
-async fn with_claims(session: &Session, roots: &[Arc<Object>]) -> anyhow::Result<(Vec<Arc<Object>>, Vec<Value>)> {
-    let around = Surroundings::of(session, roots.iter().filter(|root| root.role() == Role::Plain), false).await;
-    if let Some(left_out) = &around.left_out {
-        output::warning(format_args!("claims may be missed, since you cannot list {left_out}"));
-    }
-    let ownership = Dependents::of(&around.graph);
-    let all_claims: Vec<_> = around.graph.objects().filter(|it| it.role() == Role::Claim).collect();
+async fn with_claims(
+    session: &Session,
+    around: &Graph,
+    roots: &[Arc<Object>],
+) -> anyhow::Result<(Vec<Arc<Object>>, Vec<LaterRule>)> {
+    let ownership = Dependents::of(around);
+    let all_claims: Vec<_> = around.objects().filter(|it| it.role() == Role::Claim).collect();
 
     let (mut objects, mut later) = (Vec::new(), Vec::new());
     for root in roots {
@@ -170,12 +177,34 @@ async fn with_claims(session: &Session, roots: &[Arc<Object>]) -> anyhow::Result
         }
         found.sort_by_key(|claim| (claim.namespace(), claim.name()));
         objects.extend([root].into_iter().chain(found).cloned());
-        let rule = claims::rule_for_later(root, &specs, &owned);
+        let rule = claims::rule_for_later(root, &specs, &owned, &all_claims);
         later.extend(rule.filter(|rule| !later.contains(rule)));
     }
     let mut seen = HashSet::new();
     objects.retain(|object| seen.insert(object.uid().to_owned()));
     Ok((objects, later))
+}
+
+/// A claim keeps its label while another labelled object owns or mounts it, unless it was named itself.
+async fn leave_out_shared(
+    session: &Session,
+    around: &Graph,
+    roots: &[Arc<Object>],
+    objects: &mut Vec<Arc<Object>>,
+) -> anyhow::Result<()> {
+    if objects.len() == roots.len() {
+        return Ok(());
+    }
+    let named: HashSet<_> = roots.iter().map(|root| root.uid()).collect();
+    let stays = |it: &&Arc<Object>| {
+        it.is_labelled() && it.role() == Role::Plain && !has_copied_labels(it) && !named.contains(it.uid())
+    };
+    let (needed, _) = with_claims(session, around, &Vec::from_iter(around.objects().filter(stays).cloned())).await?;
+    let needed: HashSet<_> = needed.iter().map(|it| it.uid()).filter(|uid| !named.contains(uid)).collect();
+    for claim in objects.extract_if(.., |it| needed.contains(it.uid())).filter(|it| it.is_labelled()) {
+        output::note(format_args!("{claim} keeps its label, since another protected object uses it."));
+    }
+    Ok(())
 }
 
 fn require_labels_hold(policy: &Policy, object: &Object) -> anyhow::Result<()> {

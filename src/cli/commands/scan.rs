@@ -3,9 +3,11 @@
 use std::process::ExitCode;
 
 use anstream::print;
+use anyhow::anyhow;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 
+use crate::cli::own_release::OwnRelease;
 use crate::cli::scan::census::Census;
 use crate::cli::scan::{ranking, screen, values};
 use crate::cli::session::{self, CONCURRENT_CALLS, Session};
@@ -53,7 +55,10 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
     }
     let (policy, mut all_rules, absent, unknown) = match installed::read(&session).await {
         Ok(Some(installed)) => (installed.policy, installed.rules, false, None),
-        Ok(None) => (Policy::default(), Vec::new(), true, None),
+        Ok(None) => {
+            let is_switched_off = matches!(OwnRelease::find(&session).await, Ok(Some(_)));
+            (Policy::default(), Vec::new(), true, is_switched_off.then(|| anyhow!("its webhook configuration is gone")))
+        }
         Err(error) => (Policy::default(), Vec::new(), false, Some(error)),
     };
 

@@ -10,7 +10,9 @@ use crate::cluster::discovery::Catalog;
 use crate::config::published;
 use crate::guard::safeguards::is_data;
 use crate::guard::{Policy, gardener, has_copied_labels};
-use crate::model::{GroupResource, LABEL, Labels, Loss, Mode, Object, Role, Safeguard, Source, resembles_the_label};
+use crate::model::{
+    GroupResource, LABEL, Labels, Loss, Mode, Object, Protection, Role, Safeguard, Source, resembles_the_label,
+};
 use crate::report::causes::Identity;
 
 /// No real chain of owners is longer, but a cycle is.
@@ -130,12 +132,13 @@ impl<'a> Census<'a> {
             return;
         }
         self.note_owner(&object);
-        let protected = self.note_protection(&object);
+        let enforced = self.note_protection(&object);
+        let protected = !enforced.is_empty();
         let in_scope = self.is_in_scope(&object);
         if in_scope {
             // A storage driver's finalizers say nothing that the data's own row does not.
             if object.role() != Role::Volume {
-                self.count(&object, protected);
+                self.count(&object, &enforced);
             }
             match near_miss(&object).filter(|_| !protected) {
                 Some(slip) if has_copied_labels(&object) => {
@@ -170,7 +173,7 @@ impl<'a> Census<'a> {
                 self.volumes.insert(claim.uid.clone(), volume);
             }
             _ if object.is_node() && in_scope => {
-                self.nodes.push((object.uid().to_owned(), self.policy.safeguards().counts(&object, self.now)));
+                self.nodes.push((object.uid().to_owned(), self.counts_for_safeguards(&object)));
             }
             _ if object.resource.is("apps", "statefulsets") => {
                 let place = (object.namespace().unwrap_or_default().to_owned(), object.name().to_owned());
@@ -206,8 +209,8 @@ impl<'a> Census<'a> {
         });
     }
 
-    /// Returns whether a deletion of the object would be refused.
-    fn note_protection(&mut self, object: &Object) -> bool {
+    /// Returns what would refuse a deletion of the object.
+    fn note_protection(&mut self, object: &Object) -> Vec<Protection> {
         let mut protections = self.policy.protections(object, self.labels_around(object));
         protections.extend(gardener::protection_of(self.policy, object).filter(|_| !self.absent));
         for protection in &protections {
@@ -217,20 +220,27 @@ impl<'a> Census<'a> {
         }
         if object.resource.escapes_admission() {
             self.unenforceable.extend((!protections.is_empty() && self.is_in_scope(object)).then(|| object.into()));
-            return false;
+            return Vec::new();
         }
-        let enforced = !self.absent && protections.iter().any(|protection| protection.mode == Mode::Enforce);
-        if enforced {
+        let is_marked = !protections.is_empty();
+        protections.retain(|protection| !self.absent && protection.mode == Mode::Enforce);
+        if !protections.is_empty() {
             self.protected.insert(object.uid().to_owned());
-        } else if !protections.is_empty() && self.is_in_scope(object) {
+        } else if is_marked && self.is_in_scope(object) {
             self.unenforced.insert(object.uid().to_owned());
         }
-        enforced
+        protections
     }
 
-    fn count(&mut self, object: &Object, protected: bool) {
-        let safeguards = self.policy.safeguards();
-        let counts = safeguards.covers(self.labels_around(object)) && safeguards.counts(object, self.now);
+    fn counts_for_safeguards(&self, object: &Object) -> bool {
+        self.policy.watches(&object.resource) && self.policy.safeguards().counts(object, self.now)
+    }
+
+    fn count(&mut self, object: &Object, enforced: &[Protection]) {
+        let protected = !enforced.is_empty();
+        let counts = self.policy.safeguards().covers(self.labels_around(object)) && self.counts_for_safeguards(object);
+        // An instance gets no review of its own when its CRD goes.
+        let holds_its_crd = self.policy.watches(&object.resource) && enforced.iter().any(|it| it.cascade);
         let (for_namespace, for_crd) =
             (self.enforces(Safeguard::NamespacesWithData), self.enforces(Safeguard::CrdsInUse));
 
@@ -246,7 +256,7 @@ impl<'a> Census<'a> {
         let tally = tally.or_insert_with(|| KindTally { kind: object.kind.clone(), ..KindTally::default() });
         tally.all.add(Tally {
             loss: Loss::of_instance(object),
-            any_protected: protected,
+            any_protected: holds_its_crd,
             safeguarded: for_crd && counts,
         });
         if object.bound_volume.is_none() && object.has_operators_finalizer() && !protected {

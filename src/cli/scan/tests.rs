@@ -48,6 +48,22 @@ fn the_least_covered_comes_first_and_of_that_the_largest() {
 }
 
 #[test]
+fn a_crd_is_covered_only_by_what_would_refuse_its_deletion() {
+    let cluster = [
+        object("customresourcedefinitions.apiextensions.k8s.io", "things.example.com"),
+        object("things.example.com", "a/x"),
+    ];
+    let cover = |settings: &str| {
+        scan(settings, &cluster, ranking::rank).iter().find(|it| it.finding == Topic::CrdInUse).unwrap().covered_by
+    };
+    let rule =
+        |cascade| format!("protection: {{rules: [{{name: r, resources: [things.example.com], cascade: {cascade}}}]}}");
+    assert_eq!([cover(&rule(true)), cover(&rule(false))], [Cover::Protection, Cover::Nothing]);
+    assert_eq!(cover("safeguards: {enabled: true}"), Cover::Safeguard);
+    assert_eq!(cover("{safeguards: {enabled: true}, protection: {watchedResources: [secrets]}}"), Cover::Nothing);
+}
+
+#[test]
 fn no_rule_takes_in_a_namespace_with_ephemeral_claims() {
     let scratch = object("persistentvolumeclaims", "ci/job-tmp").controlled_by(&object("pods", "ci/job"));
     let claims = [scratch, object("persistentvolumeclaims", "ci/cache"), object("persistentvolumeclaims", "shop/data")];
