@@ -97,18 +97,14 @@ impl Keeper<'_> {
         if doomed.is_empty() {
             return Ok(shared);
         }
-        let names: HashSet<_> = doomed.iter().map(|disk| disk.name()).collect();
         let mut by_storage = HashMap::<_, Vec<_>>::new();
         for (storage, disk) in doomed.iter().filter_map(|disk| Some((disk.storage()?, disk))) {
             by_storage.entry(storage).or_default().push(disk);
         }
         let mut volumes = std::pin::pin!(pages::items(self.volumes(), ListParams::default(), TIMEOUT).map_ok(Disk));
         while let Some(other) = volumes.try_next().await? {
-            if names.contains(other.name()) || other.is_being_erased() {
-                continue;
-            }
             let alike = other.storage().and_then(|storage| by_storage.get(storage)).into_iter().flatten();
-            for disk in alike.filter(|disk| disk.shares_storage_with(&other)) {
+            for disk in alike.filter(|disk| disk.name() != other.name() && disk.shares_storage_with(&other)) {
                 let (name, other) = (disk.name(), other.name());
                 let why = format!("volume {other} uses the same disk; `kubectl delete pv {name}` leaves that to it");
                 shared.insert(name.to_owned(), why);
