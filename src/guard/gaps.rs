@@ -18,13 +18,13 @@ enum Meaning {
     OnlyTrials,
     /// A safeguard asks for the root's confirmation instead.
     LeftToSafeguards,
-    /// Nobody can look, so the CRD's own confirmation must do.
+    /// Nobody can look, so the root's own confirmation must do.
     NeedsConfirmation,
     CannotTell,
 }
 
 pub fn weigh(policy: &Policy, review: &Review, facts: &Facts, now: Timestamp, decision: &mut Decision) {
-    let mut left_out = Vec::new();
+    let (mut left_out, mut unlisted) = (Vec::new(), None);
     for gap in &facts.gaps {
         let why = || match gap.need {
             Need::Collection(_) => format!("cannot list {}: {}", gap.what, gap.cause),
@@ -39,10 +39,7 @@ pub fn weigh(policy: &Policy, review: &Review, facts: &Facts, now: Timestamp, de
             Meaning::LeftOut => left_out.push(gap.what.clone()),
             Meaning::OnlyTrials | Meaning::LeftToSafeguards => decision.warnings.push(Warning::MoreAtStake(why())),
             Meaning::NeedsConfirmation => {
-                let source = Source::Unlisted(gap.cause.clone());
-                let protection = Protection { source, level: Level::Single, mode: policy.mode(), cascade: false };
-                let check = |level| policy.check_confirmation(&review.subject, level, &review.actor, now);
-                decision.weigh(&review.subject, &[protection], check, Vec::new);
+                unlisted.get_or_insert_with(|| if gap.need == Need::Dependents { why() } else { gap.cause.clone() });
                 left_out.push(gap.what.clone());
             }
             Meaning::CannotTell if decision.outcome() == Outcome::Denied => {
@@ -58,6 +55,12 @@ pub fn weigh(policy: &Policy, review: &Review, facts: &Facts, now: Timestamp, de
                     .get_or_insert_with(|| format!("Holdfast cannot tell what this would destroy: {}", why()));
             }
         }
+    }
+    if let Some(cause) = unlisted {
+        let protection =
+            Protection { source: Source::Unlisted(cause), level: Level::Single, mode: policy.mode(), cascade: false };
+        let check = |level| policy.check_confirmation(&review.subject, level, &review.actor, now);
+        decision.weigh(&review.subject, &[protection], check, Vec::new);
     }
     if !left_out.is_empty() {
         left_out.sort();
@@ -79,7 +82,7 @@ fn meaning(policy: &Policy, review: &Review, facts: &Facts, gap: &Gap) -> Meanin
         // Every new volume of a provisioner comes this way.
         (_, Change::Create) if policy.protections(subject, None).is_empty() => Meaning::LeftOut,
         (Need::Dependents, _) if gap.obstacle == Obstacle::Behind && hides_losses_in_azure(subject, gap) => {
-            Meaning::CannotTell
+            Meaning::NeedsConfirmation
         }
         (Need::Dependents, _) if gap.obstacle == Obstacle::Behind => Meaning::LeftOut,
         (Need::Dependents, _) if facts.strictest_dependent == Some(Mode::Warn) => Meaning::OnlyTrials,
@@ -135,7 +138,8 @@ mod tests {
     fn an_owner_passes_while_a_watch_is_behind_unless_azure_would_delete_what_that_hides() {
         let behind = |root: &Object, what| outcome(root, &Need::Dependents, what, Obstacle::Behind, false).0;
         let group = Object { azure: Some(Default::default()), ..object("resourcegroups.resources.azure.com", "a/rg") };
-        assert_eq!(behind(&group, "servers.sql.azure.com"), Outcome::Failed);
+        assert_eq!(behind(&group, "servers.sql.azure.com"), Outcome::Denied);
+        assert_eq!(behind(&group.clone().confirmed(0), "servers.sql.azure.com"), Outcome::Confirmed);
         assert_eq!(behind(&group, "secrets"), Outcome::Allowed);
         assert_eq!(behind(&object("configmaps", "a/x"), "servers.sql.azure.com"), Outcome::Allowed);
     }

@@ -63,9 +63,8 @@ pub fn record_namespaces<'a>(release: &'a Release, member: &'a Object) -> impl I
 pub fn under_way<'a>(release: &Release, records: &'a [Object]) -> Option<(Uninstall, &'a Object)> {
     let revisions = records.iter().filter_map(|record| Some((record.label("version")?.parse::<u64>().ok()?, record)));
     let (revision, record) = revisions.max_by_key(|(revision, _)| *revision)?;
-    // Helm's commands look for a release where its records are.
-    let release = Release::new(record.namespace()?.to_owned(), release.name().to_owned())?;
-    (record.label("status") == Some("uninstalling")).then_some((Uninstall { release, revision }, record))
+    let revision = (record.namespace() == Some(release.namespace())).then_some(revision);
+    (record.label("status") == Some("uninstalling")).then(|| (Uninstall { release: release.clone(), revision }, record))
 }
 
 /// The objects that a record's manifest names, from the record's key `release`.
@@ -160,7 +159,7 @@ mod tests {
         let release = Release::new("a".into(), "shop".into()).unwrap();
         let record =
             |(version, status)| object("secrets", "a/x").labelled("version", version).labelled("status", status);
-        let revision = |records: [_; 2]| under_way(&release, &records.map(record)).map(|(it, _)| it.revision);
+        let revision = |records: [_; 2]| under_way(&release, &records.map(record)).and_then(|(it, _)| it.revision);
         assert_eq!(revision([("10", "uninstalling"), ("9", "superseded")]), Some(10));
         assert_eq!(revision([("10", "deployed"), ("9", "uninstalling")]), None);
     }

@@ -150,6 +150,14 @@ impl Inventory {
         read.failures.pop().map_or_else(|| Ok(found.collect()), |(_, error)| Err(error))
     }
 
+    /// One small call, where reading the CRD may take a megabyte.
+    pub async fn may_have_instances(&self, crd: &Object) -> bool {
+        let catalog = self.shared.catalog.load_full();
+        let Some(resource) = catalog.get(&GroupResource::from_name(crd.name())) else { return true };
+        let first = self.shared.live(&catalog).reader(resource).pages(None, None).next().await;
+        !matches!(first, Some(Ok(page)) if page.objects.is_empty())
+    }
+
     /// Discovery does not show a resource that is out of service, but its protected objects are still stored.
     fn hidden(&self, need: &Need, resource: &GroupResource, namespace: &str) -> Option<Gap> {
         let cause = if self.shared.definitions.is_unserved(resource) { UNSERVED } else { API_DOWN };

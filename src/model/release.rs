@@ -36,5 +36,7 @@ impl Release {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Uninstall {
     pub release: Release,
-    pub revision: u64,
+    /// The one to roll back to. There is none if Flux stores the release in another namespace than its objects: Helm's
+    /// command would make them again in the wrong one.
+    pub revision: Option<u64>,
 }

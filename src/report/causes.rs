@@ -51,7 +51,7 @@ pub struct Identity {
 pub struct UninstallCause {
     release: String,
     namespace: String,
-    revision: u64,
+    revision: Option<u64>,
 }
 
 impl UninstallCause {

@@ -75,7 +75,8 @@ fn explanation(subject: &Object, decision: &Decision) -> String {
             abridged(labels, SHOWN, ", ")
         );
     }
-    if decision.blockers.iter().any(|blocker| matches!(blocker.protection.source, Source::Unlisted(_))) {
+    let is_unlisted = |blocker: &Blocker| matches!(blocker.protection.source, Source::Unlisted(_));
+    if decision.blockers.iter().any(|it| is_unlisted(it) && it.object.role() == Role::Definition) {
         text += "\nTo have Holdfast look, serve the storage version and set spec.conversion.strategy to None. \
                  A confirmation deletes the instances unseen.";
     }
@@ -111,9 +112,13 @@ fn how_much(stake: &Stake) -> String {
 
 pub fn refused_whole(Uninstall { release, revision }: &Uninstall, blockers: usize) -> String {
     let (name, namespace) = (release.name(), release.namespace());
+    let keep = revision.map_or_else(
+        || "suspend its HelmRelease, and put that back in Git".to_owned(),
+        |revision| format!("helm rollback {name} {revision} -n {namespace}"),
+    );
     format!(
         "uninstalling the Helm release {name} would destroy {}, so none of it is deleted.\n\
-         To keep the release: helm rollback {name} {revision} -n {namespace}. To go on, confirm and uninstall again.",
+         To keep the release: {keep}. To go on, confirm and uninstall again.",
         count(blockers)
     )
 }

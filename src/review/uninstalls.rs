@@ -134,6 +134,7 @@ pub async fn judge(
         let mut decision = guard::decide(policy, review, &facts, now);
         if let Some(recorder) =
             recorder.filter(|_| decision.effects.iter().any(|it| matches!(it, Effect::StoreInstances)))
+            && inventory.may_have_instances(&review.subject).await
             && let Err(error) = recorder.try_storing_instances(review, TIMEOUT).await
         {
             guard::undo::weigh_unstored(policy, review, format!("{error:#}"), now, &mut decision);

@@ -81,7 +81,7 @@ fn a_release_that_flux_stores_elsewhere_is_kept_whole_too() {
     wait_claims_seen(&sandbox, &ns);
 
     alice.command(Helm::V3.program(), &["uninstall", "shop", "-n", &storage]).run().failed();
-    refused(alice.delete(&objects[0]), &[&format!("helm rollback shop 1 -n {storage}")]);
+    refused(alice.delete(&objects[0]), &["Helm release shop", "suspend its HelmRelease"]);
 }
 
 #[test]
