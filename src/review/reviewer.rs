@@ -56,7 +56,10 @@ impl Reviewer {
         let mut decision = guard::decide(self.policy(), review, &facts, now);
         let judge = |release, record| {
             let (this, like) = (self.clone(), review.clone());
-            async move { uninstalls::judge(&this, &this.inventory, this.recorder.as_ref(), &release, &record, &like).await }.boxed()
+            let judged = async move {
+                uninstalls::judge(&this, &this.inventory, this.recorder.as_ref(), &release, &record, &like).await
+            };
+            judged.boxed()
         };
         self.uninstalls.weigh(&self.inventory, review, deadline, &mut decision, judge).await;
         for effect in std::mem::take(&mut decision.effects) {

@@ -62,12 +62,9 @@ impl Archive {
 
     /// The kept volumes of claims that are not among `restored`, each with its row, by the claim's path.
     pub fn left_kept(&self, restored: &HashSet<&str>) -> HashMap<Path<'_>, (&Disk, &Row)> {
-        let objects = self.history.rows.iter().flat_map(|row| row.objects.iter().map(move |&it| (row, it)));
-        let kept = objects.filter_map(|(row, position)| {
-            let entry = Some(self.history.entry(position)).filter(|it| !restored.contains(it.uid.as_str()))?;
-            Some((entry.path(), (self.kept.get(&entry.uid)?, row)))
-        });
-        kept.collect()
+        let entries = self.history.objects().map(|(row, position)| (row, self.history.entry(position)));
+        let others = entries.filter(|(_, entry)| !restored.contains(entry.uid.as_str()));
+        others.filter_map(|(row, entry)| Some((entry.path(), (self.kept.get(&entry.uid)?, row)))).collect()
     }
 
     /// The objects at these positions, each with its position or else with why it cannot be read.

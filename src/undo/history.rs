@@ -96,10 +96,14 @@ impl History {
         self.rows.iter().find(|row| row.id.eq_ignore_ascii_case(wanted)).or_else(|| self.rows.iter().find(names))
     }
 
+    /// Every object that is in a row, with that row.
+    pub fn objects(&self) -> impl Iterator<Item = (&Row, usize)> {
+        self.rows.iter().flat_map(|row| row.objects.iter().map(move |&position| (row, position)))
+    }
+
     /// The latest deletion of an object that `matches`.
     pub fn latest(&self, matches: impl Fn(&Entry) -> bool) -> Option<(&Row, usize)> {
-        let objects = self.rows.iter().flat_map(|row| row.objects.iter().map(move |&position| (row, position)));
-        objects.filter(|&(_, it)| matches(self.entry(it))).max_by_key(|&(_, it)| self.entry(it).time)
+        self.objects().filter(|&(_, it)| matches(self.entry(it))).max_by_key(|&(_, it)| self.entry(it).time)
     }
 
     /// An object of `row`, and those that went because of it or belong to it.

@@ -50,9 +50,6 @@ pub fn install_policy(admin: &Client, namespace: &str) {
         .startsWith(oldObject.metadata.uid + '@')";
     let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"], "operations": ["DELETE"]});
     let constraints = merged(only(namespace), json!({"resourceRules": [rule]}));
-    let spec = json!({"spec": {"matchConstraints": constraints, "validations": [{"expression": expression}]}});
-    admin.create(&merged(object(ADMISSION, "ValidatingAdmissionPolicy", "", "bench"), spec)).ok();
-
-    let spec = json!({"spec": {"policyName": "bench", "validationActions": ["Deny"]}});
-    admin.create(&merged(object(ADMISSION, "ValidatingAdmissionPolicyBinding", "", "bench"), spec)).ok();
+    admin
+        .enforce_policy("bench", json!({"matchConstraints": constraints, "validations": [{"expression": expression}]}));
 }

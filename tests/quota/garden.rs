@@ -72,13 +72,11 @@ pub fn shoot_rule(operation: &str) -> Value {
 
 /// Like Gardener's plugins, a policy answers before any webhook is called. Returns its binding.
 fn admit_only(sandbox: &Sandbox, name: &str, operation: &str, namespaces: Value, test: &str, message: &str) -> Value {
-    let policy = json!({"spec": {
+    let spec = json!({
         "matchConstraints": {"resourceRules": [shoot_rule(operation)], "namespaceSelector": namespaces},
         "validations": [{"expression": test, "message": message, "reason": "Forbidden"}],
-    }});
-    let binding = json!({"spec": {"policyName": name, "validationActions": ["Deny"]}});
-    sandbox.admin().create(&merged(object(ADMISSION, "ValidatingAdmissionPolicy", "", name), policy)).ok();
-    sandbox.admin().create(&merged(object(ADMISSION, "ValidatingAdmissionPolicyBinding", "", name), binding)).ok()
+    });
+    sandbox.admin().enforce_policy(name, spec)
 }
 
 pub fn hours_from_now(hours: i64) -> Timestamp {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::process::tool;
-use super::{Http, Output, Reply, Run, eventually};
+use super::{Http, Output, Reply, Run, eventually, merged, object};
 
 #[derive(Clone)]
 pub struct Client {
@@ -140,7 +140,7 @@ impl Client {
     /// With `DeleteOptions`, such as `{"dryRun": ["All"], "propagationPolicy": "Orphan"}`.
     #[track_caller]
     pub fn delete_with(&self, object: &Value, options: Value) -> Reply {
-        let options = super::merged(json!({"apiVersion": "v1", "kind": "DeleteOptions"}), options);
+        let options = merged(json!({"apiVersion": "v1", "kind": "DeleteOptions"}), options);
         self.request("DELETE", &self.path(object), Some(&options))
     }
 
@@ -199,6 +199,17 @@ impl Client {
     fn collection_of(&self, object: &Value) -> String {
         let (api_version, kind) = object["apiVersion"].as_str().zip(object["kind"].as_str()).expect("no type");
         self.collection_path(api_version, kind, object["metadata"]["namespace"].as_str().unwrap_or(""))
+    }
+
+    /// Creates an admission policy with this `spec`, and a binding that denies. Returns the binding.
+    #[track_caller]
+    pub fn enforce_policy(&self, name: &str, spec: Value) -> Value {
+        let create = |kind, spec| {
+            let named = object("admissionregistration.k8s.io/v1", kind, "", name);
+            self.create(&merged(named, json!({"spec": spec}))).ok()
+        };
+        create("ValidatingAdmissionPolicy", spec);
+        create("ValidatingAdmissionPolicyBinding", json!({"policyName": name, "validationActions": ["Deny"]}))
     }
 
     fn discover(&self, api_version: &str, kind: &str) -> Option<String> {

@@ -6,6 +6,12 @@ use super::user::{User, advice, id, map, names, sandbox};
 use crate::sandbox::disk::{Disk, claim};
 use crate::sandbox::{NAME, NAMESPACE, eventually, merged, object, owned_by, protected};
 
+/// Volumes expire in the order of their names, so once the last has gone, the others have had their turn.
+fn make_due(user: &User, disks: &[Disk]) {
+    let due = json!({"metadata": {"annotations": {"holdfast.dev/kept-until": jiff::Timestamp::now()}}});
+    disks.iter().for_each(|disk| _ = user.patch(&user.wait_kept(disk), due.clone()).ok());
+}
+
 #[test]
 fn a_kept_volume_is_for_its_own_claim_alone_until_it_is_forgotten() {
     let sandbox = sandbox();
@@ -110,9 +116,7 @@ fn a_volume_does_not_expire_while_its_restored_claim_waits_for_it() {
     let manifests = user.holdfast(&["undo", "--dry-run", "-o", "yaml", "-n", &here, "pvc/awaited"]).ok();
     user.command("kubectl", &["create", "-f", "-"]).stdin(manifests).run().ok();
 
-    // Volumes expire in the order of their names.
-    let due = json!({"metadata": {"annotations": {"holdfast.dev/kept-until": jiff::Timestamp::now()}}});
-    disks.iter().for_each(|disk| _ = user.patch(&user.wait_kept(disk), due.clone()).ok());
+    make_due(&user, &disks);
     user.wait_gone([&disks[1].volume]);
     user.undo(&["-n", &here, "pvc/awaited"]).ok();
     user.assert_bound(&disks[0]);
@@ -129,8 +133,7 @@ fn a_disk_that_another_volume_uses_by_now_neither_expires_nor_is_forgotten() {
     twin["spec"]["claimRef"] = json!({"namespace": here, "name": "new"});
     user.create(&twin).ok();
 
-    let due = json!({"metadata": {"annotations": {"holdfast.dev/kept-until": jiff::Timestamp::now()}}});
-    disks.iter().for_each(|disk| _ = user.patch(&user.wait_kept(disk), due.clone()).ok());
+    make_due(&user, &disks);
     user.wait_gone([&disks[1].volume]);
     let said = user.holdfast(&["forget", "--yes", id(&row)]).failed();
     assert!(said.contains(&format!("volume {here} uses the same disk")), "{said}");
@@ -159,14 +162,11 @@ fn a_claim_waits_for_a_volume_that_cannot_be_restored_yet() {
     user.wait_gone([&disk.claim, &disk.volume]);
     let row = user.only_row([&disk.claim, &disk.volume]);
 
-    let group = "admissionregistration.k8s.io/v1";
     let rule =
         json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["persistentvolumes"], "operations": ["CREATE"]});
     let refuse = json!({"expression": format!("object.metadata.name != '{}'", disk.name())});
-    let policy = json!({"spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [refuse]}});
-    user.create(&merged(object(group, "ValidatingAdmissionPolicy", "", &here), policy)).ok();
-    let binding = json!({"spec": {"policyName": here, "validationActions": ["Deny"]}});
-    let binding = user.create(&merged(object(group, "ValidatingAdmissionPolicyBinding", "", &here), binding)).ok();
+    let binding =
+        user.enforce_policy(&here, json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [refuse]}));
     let volume = merged(object("v1", "PersistentVolume", "", disk.name()), json!({"spec": disk.volume["spec"]}));
     let may_create = || user.request("POST", "/api/v1/persistentvolumes?dryRun=All", Some(&volume)).is_ok();
     eventually("the policy refuses the volume", || !may_create());

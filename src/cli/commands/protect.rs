@@ -92,13 +92,7 @@ pub async fn run(args: Args, cluster: session::Args) -> anyhow::Result<ExitCode>
         output::warning(format_args!("claims may be missed, since you cannot list {left_out}"));
     }
     let (mut objects, later) = with_claims(&session, &around.graph, &roots).await?;
-    let later = later.into_iter().filter(|_| !args.remove);
-    let mut later: Vec<_> = later.filter_map(|rule| rule.map_err(output::warning).ok()).collect();
-    later.retain(|rule| policy.rules().iter().all(|installed| rule["name"] != *installed.name));
-    rules::name_apart(&mut later, policy.rules().iter().map(|rule| rule.name.as_str()));
-    if args.dual {
-        later.iter_mut().for_each(|rule| rule["confirmation"] = "dual".into());
-    }
+    let later = if args.remove { Vec::new() } else { rules_to_offer(&policy, later, args.dual) };
     let done = if args.remove {
         leave_out_shared(&session, &around.graph, &roots, &mut objects).await?;
         mention_rules(&session, &policy, &objects).await;
@@ -183,6 +177,17 @@ async fn with_claims(
     let mut seen = HashSet::new();
     objects.retain(|object| seen.insert(object.uid().to_owned()));
     Ok((objects, later))
+}
+
+/// Leaves out those that are installed, and warns where no rule will do.
+fn rules_to_offer(policy: &Policy, later: Vec<LaterRule>, dual: bool) -> Vec<Value> {
+    let mut later: Vec<_> = later.into_iter().filter_map(|rule| rule.map_err(output::warning).ok()).collect();
+    later.retain(|rule| policy.rules().iter().all(|installed| rule["name"] != *installed.name));
+    rules::name_apart(&mut later, policy.rules().iter().map(|rule| rule.name.as_str()));
+    if dual {
+        later.iter_mut().for_each(|rule| rule["confirmation"] = "dual".into());
+    }
+    later
 }
 
 /// A claim keeps its label while another labelled object owns or mounts it, unless it was named itself.

@@ -125,8 +125,8 @@ pub async fn look(store: &Store, step: &Step) -> kube::Result<State> {
         let Entry { namespace, name, .. } = &step.entry;
         return Ok(State::Taken(format!(
             "a new claim has taken its place, while its data is in volume {}. To swap them, stop whatever uses or makes \
-             the new claim, save what was written to it, run `kubectl -n {} delete pvc {}`, and then `holdfast undo {}`, which also \
-             restores the rest of that deletion",
+             the new claim, save what was written to it, run `kubectl -n {} delete pvc {}`, and then \
+             `holdfast undo {}`, which also restores the rest of that deletion",
             disk.name(),
             namespace.as_deref().unwrap_or_default(),
             name.escape_debug(),
